@@ -12,6 +12,7 @@ from lamella.core.spelling import suggest
 from lamella.nn.interface import parameters_of
 from lamella.parallel import world
 from lamella.parallel.layout import Parallel
+from lamella.primitives.loss import CROSS_ENTROPY
 from lamella.train import callbacks
 from lamella.train.objective import Objective
 
@@ -49,6 +50,14 @@ def make_loss(given: str | Table) -> Any:
         return {name: make_loss(item) for name, item in given.items()}
     options = dict(given) if isinstance(given, dict) else {"type": given}
     return Objective(options.pop("type"), **options)
+
+
+def ignoring(loss: str | Table | None, label: int) -> Table:
+    """The loss, by default cross-entropy, with a label that it leaves out."""
+    if isinstance(loss, dict) and is_by_output(loss):
+        return {name: ignoring(item, label) for name, item in loss.items()}
+    table = loss if isinstance(loss, dict) else {"type": loss or CROSS_ENTROPY}
+    return table | {"ignore": label}
 
 
 def is_by_output(loss: Table) -> bool:

@@ -178,9 +178,9 @@ def layout(spatial: str | None) -> Table:
     return {} if spatial is None else {"spatial": extents(spatial, "--spatial")}
 
 
-def segmentation_settings(ignore: int | None, patch: str | None, spacing: str | None) -> Table:
+def segmentation_settings(patch: str | None, spacing: str | None) -> Table:
     """The keys of [segmentation] that the options set."""
-    settings: Table = {} if ignore is None else {"ignore": ignore}
+    settings: Table = {}
     if patch is not None:
         settings["patch"] = extents(patch, "--patch")
     if spacing is not None:

@@ -7,7 +7,7 @@ from typing import Annotated
 
 from typer import Argument, BadParameter, Context, Option
 
-from lamella.cli import cross_validation, options, running, segmenting, sources
+from lamella.cli import construct, cross_validation, options, running, segmenting, sources
 from lamella.cli.config import CONFIG_FILE, MOST_FOLDS, Config, DataSection
 from lamella.cli.job import configured, is_config, prepare
 from lamella.cli.models import load_model
@@ -69,7 +69,7 @@ def train(
         str | None, Option(metavar="PATH", help="The labels of the test data's files.")
     ] = None,
     ignore: Annotated[
-        int | None, Option(metavar="VALUE", help="For scans: the label of unlabelled voxels.")
+        int | None, Option(metavar="VALUE", help="The label of voxels or rows that do not count.")
     ] = None,
     patch: Annotated[
         str | None, Option(metavar="SHAPE", help="For scans: the patches' size, as in 32x64x64.")
@@ -129,12 +129,16 @@ def train(
     config = configured(source, options.data_settings(data, given), given)
     config.parallel = config.parallel | options.layout(spatial)
     config_file = Path(source) if source is not None and is_config(source) else None
-    if choices := options.segmentation_settings(ignore, patch, spacing):
+    if choices := options.segmentation_settings(patch, spacing):
         config.segmentation = (config.segmentation or {}) | choices
     if segmenting.is_wanted(config):
+        if ignore is not None:
+            config.segmentation = (config.segmentation or {}) | {"ignore": ignore}
         folder = out or _default_folder(config_file, config, segmenting.name_of)
         segmenting.train(config, folder, restart, config_file)
         return
+    if ignore is not None:
+        config.train.loss = construct.ignoring(config.train.loss, ignore)
     folder = out or _default_folder(config_file, config, _name_of_file)
     if only_fold is not None or (config.data.folds and config.data.fold is None):
         if source == sources.DEMO:

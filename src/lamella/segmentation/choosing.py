@@ -40,7 +40,10 @@ _SIZES = {
     3: (_Size(0, 8, 3, 40**3, 2), _Size(LONG_RUN, 16, 4, 64**3, 2), _Size(500, 32, 4, 96**3, 2)),
     2: (_Size(0, 8, 4, 128**2, 8), _Size(LONG_RUN, 16, 5, 256**2, 8), _Size(500, 32, 5, 384**2, 8)),
 }
-_STEPS, _LEARNING_RATE, _FOREGROUND = 250, 0.005, 2 / 3
+_STEPS, _LEARNING_RATE, _FOREGROUND = 250, 0.005, 0.67
+_AUGMENTATION = {"rotate": 30, "scale": 0.2, "intensity": 0.5, "chance": 0.3}
+# An update's time grows as this power of the width. Small batches gain little from more updates.
+_WORK_OF_WIDTH, _LEAST_WORK = 1.3, 0.8
 _MOST_LABELS = 250
 # What a step holds for each voxel and each channel of the first level.
 _BYTES_FOR_EACH = 40
@@ -86,28 +89,25 @@ def _background(counts: dict[int, int]) -> int:
 
 def completed(plan: Plan, surveys: Sequence[Survey], channels: int, memory: Any) -> Plan:
     """From the surveys of the training scans. What the plan has already is kept."""
-    dims = surveys[0].grid.dims
-    epochs = plan.epochs or EPOCHS
+    dims, classes, epochs = surveys[0].grid.dims, len(plan.labels or ()), plan.epochs or EPOCHS
     size = [each for each in _SIZES[dims] if each.from_epochs <= epochs][-1]
+    # Each class needs a channel or so to reach the head.
+    width = plan.width or max(size.width, min(8 * math.ceil(classes / 8), 32))
+    usual = size.patch_voxels * size.batch_size
+    voxels = min(usual, budget(memory) // (_BYTES_FOR_EACH * width + 12 * (channels + classes)))
     spacing = _spacing(plan, surveys)
     shape = np.median([each.grid.canonical(spacing).shape for each in surveys], axis=0)
-    steps = spacing or [1.0] * dims
-    # Each class needs a channel or so to reach the head.
-    width = plan.width or max(size.width, 8 * min(math.ceil(len(plan.labels or ()) / 8), 4))
-    voxels = size.patch_voxels * size.batch_size
-    each_voxel = _BYTES_FOR_EACH * width + 12 * (channels + len(plan.labels or ()))
-    voxels = min(voxels, budget(memory) // each_voxel)
-    if plan.patch is None:
-        extents = _extents(shape, steps, voxels // (plan.batch_size or size.batch_size))
-        depth = _depth(extents, steps, size.depth) if plan.depth is None else plan.depth
-        strides = np.array(strides_of(levels_for(steps, depth)))
-        patch = (np.maximum(np.round(extents / strides), 1) * strides).astype(int).tolist()
-    else:
-        patch = _for_each(plan.patch, dims, "patch", "axes")
-        depth = _depth(np.array(patch), steps, size.depth) if plan.depth is None else plan.depth
-        strides = np.array(strides_of(levels_for(steps, depth)))
-        patch = (np.ceil(np.array(patch) / strides) * strides).astype(int).tolist()
+    in_a_patch = min(voxels // (plan.batch_size or size.batch_size), size.patch_voxels)
+    patch, depth = _patch(plan, shape, spacing or [1.0] * dims, in_a_patch, size.depth)
+    batch_size = plan.batch_size or min(max(round(voxels / math.prod(patch)), 2), 32)
+    # An epoch is about the same work, whatever the rounding and the number of labels have chosen.
+    work = 1.0 if plan.width else (width / size.width) ** _WORK_OF_WIDTH
+    if plan.patch is None and plan.batch_size is None:
+        work *= max(batch_size * math.prod(patch) / usual, _LEAST_WORK)
     scalings = _for_each(plan.scaling, channels, "scaling", "channels")
+    augmentation = plan.augmentation
+    if augmentation is None or augmentation is True:
+        augmentation = {"flip": list(range(-dims, 0))} | _AUGMENTATION
     return replace(
         plan,
         spacing=spacing,
@@ -115,25 +115,26 @@ def completed(plan: Plan, surveys: Sequence[Survey], channels: int, memory: Any)
         width=width,
         depth=depth,
         patch=patch,
-        batch_size=plan.batch_size or min(max(round(voxels / math.prod(patch)), 2), 32),
+        batch_size=batch_size,
         foreground=_FOREGROUND if plan.foreground is None else plan.foreground,
-        augmentation=_augmentation(dims)
-        if plan.augmentation in (None, True)
-        else plan.augmentation,
+        augmentation=augmentation,
         epochs=epochs,
-        steps=plan.steps or max(round(_STEPS * (size.width / width) ** 1.3), 10),
+        steps=plan.steps or 10 * round(_STEPS / work / 10),
         learning_rate=plan.learning_rate or _LEARNING_RATE,
     )
 
 
-def _augmentation(dims: int) -> dict[str, Any]:
-    return {
-        "flip": list(range(-dims, 0)),
-        "rotate": 30,
-        "scale": 0.2,
-        "intensity": 0.5,
-        "chance": 0.3,
-    }
+def _patch(
+    plan: Plan, shape: Buffer, spacing: Sequence[float], voxels: int, most_depth: int
+) -> tuple[list[int], int]:
+    """With the depth of the net, whose strides divide it. `shape` is that of a usual scan."""
+    if plan.patch is None:
+        extents, rounded = _extents(shape, spacing, voxels), np.round
+    else:
+        extents, rounded = np.array(_for_each(plan.patch, len(shape), "patch", "axes")), np.ceil
+    depth = _depth(extents, spacing, most_depth) if plan.depth is None else plan.depth
+    strides = np.array(strides_of(levels_for(spacing, depth)))
+    return (np.maximum(rounded(extents / strides), 1) * strides).astype(int).tolist(), depth
 
 
 def _for_each(given: Any, count: int, name: str, what: str) -> list[Any]:

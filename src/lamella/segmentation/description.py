@@ -7,6 +7,13 @@ from lamella.core.notices import abridged
 from lamella.segmentation.plan import STANDARD, Plan, Window
 
 _LABELS_SHOWN = 16
+_CHANGES = {
+    "flip": "flips",
+    "rotate": "turns",
+    "scale": "scaling",
+    "elastic": "bending",
+    "intensity": "changes of intensity",
+}
 
 
 def in_words(plan: Plan) -> list[str]:
@@ -20,14 +27,15 @@ def in_words(plan: Plan) -> list[str]:
         spacing = f"all scans are resampled to {product(plan.spacing)} {axes}"
     scalings: Any = plan.scaling
     each = [f" of channel {n}" if scalings[1:] else "" for n in range(len(scalings))]
-    changes = plan.augmentation if isinstance(plan.augmentation, dict) else {}
+    limits = plan.augmentation if isinstance(plan.augmentation, dict) else {}
+    made = [words for key, words in _CHANGES.items() if limits.get(key)]
     return [
         f"Labels: {abridged(structures, _LABELS_SHOWN)}, on the background {background}.{ignored}",
         f"Spacing: {spacing}.",
         *(f"Intensities{of}: {_scaling(x)}." for of, x in zip(each, scalings, strict=True)),
         f"Patches: {product(patch)}, {plan.batch_size} in a batch, "
         f"{plan.foreground:.0%} of them on a structure.",
-        f"Augmentation: {', '.join(f'{k} {v}' for k, v in changes.items()) or 'none'}.",
+        f"Augmentation: {', '.join(made) or 'none'}.",
         f"Schedule: {plan.epochs} epochs of {plan.steps} updates.",
     ]
 

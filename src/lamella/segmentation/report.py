@@ -9,8 +9,9 @@ import numpy as np
 from lamella.core.atomic import write_atomically
 from lamella.nn import Model
 from lamella.segmentation.plan import Plan
+from lamella.segmentation.preparation import IGNORED
 from lamella.segmentation.scoring import Scored, figures
-from lamella.segmentation.slices import Slice, colour_of, picture
+from lamella.segmentation.slices import WRONG, Slice, colour_of, picture
 from lamella.train.history import Record
 from lamella.train.metrics.metric import mean_of_known
 from lamella.train.report import learning, page
@@ -69,7 +70,7 @@ def _slices(ranked: Sequence[Scored], labels: Sequence[int]) -> Iterator[str]:
         for number, label in enumerate(labels, start=1)
     )
     yield f"<p>{' '.join(keys)}</p>"
-    places = {len(ranked) - 1: "The best", len(ranked) // 2: "A middling", 0: "The worst"}
+    places = {len(ranked) // 2: "A middling", len(ranked) - 1: "The best", 0: "The worst"}
     for place in sorted(places):
         scan, which = ranked[place], places[place] if len(ranked) > 1 else "The"
         yield page.text("h3", f"{which} scan: {scan.name}, Dice {page.cell(_mean_dice(scan))}")
@@ -78,10 +79,12 @@ def _slices(ranked: Sequence[Scored], labels: Sequence[int]) -> Iterator[str]:
 
 
 def _panels(cut: Slice) -> Iterator[str]:
-    for caption, filled, outlined in (
-        (cut.place or "The image", None, None),
-        ("Truth", cut.true, cut.true),
-        ("Prediction, with the truth as a line", cut.predicted, cut.true),
+    wrong = (cut.true != cut.predicted) & (cut.true != IGNORED)
+    for caption, address in (
+        (cut.place or "Image", picture(cut)),
+        ("Truth", picture(cut, cut.true)),
+        ("Prediction", picture(cut, cut.predicted)),
+        ("Where they differ", picture(cut, wrong, [WRONG])),
     ):
-        image = f'<img alt="{html.escape(caption)}" src="{picture(cut, filled, outlined)}">'
+        image = f'<img alt="{html.escape(caption)}" src="{address}">'
         yield f"<figure>{image}{page.text('figcaption', caption)}</figure>"

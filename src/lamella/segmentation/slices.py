@@ -3,6 +3,7 @@
 import base64
 import io
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -12,9 +13,12 @@ from lamella.data.scans import Scan
 from lamella.train.report.plots import load_matplotlib
 
 #: Those of the classes from 1 on, which stand out on grey.
-COLOURS = ("#56b4e9", "#ff7f0e", "#2fd07a", "#f0e442", "#ee77c2", "#a98bf5", "#e04040", "#20d5d5")
+COLOURS = ("#56b4e9", "#ff7f0e", "#2fd07a", "#f0e442", "#ee77c2", "#a98bf5", "#20d5d5")
 
-_LONGEST_SIDE, _SHOWN_SIDE = 512, 340
+#: That of the voxels whose prediction is wrong.
+WRONG = "#ff2020"
+
+_LONGEST_SIDE, _SHOWN_SIDE = 512, 270
 _TINT = 0.3
 
 
@@ -42,12 +46,12 @@ def telling_slices(image: Scan, true: Scan, predicted: Scan, counts: Buffer) -> 
     for box, (actual,) in true.blocks():
         wrong = (actual != predicted.values(box)[0]) & (actual >= 0)
         sums[:, box[axis]] += [(actual == smallest).sum(others), wrong.sum(others)]
-    reasons = ("with the most of the smallest structure", "with the most wrong voxels")
+    reasons = ("Most of the smallest structure", "Most wrong voxels")
     chosen = {
         int(each.argmax()): why for each, why in zip(sums, reasons, strict=True) if each.any()
     }
-    chosen = chosen or {grid.shape[axis] // 2: "in the middle"}
-    return [_cut(scans, axis, at, f"The slice {why}") for at, why in chosen.items()]
+    chosen = chosen or {grid.shape[axis] // 2: "The middle"}
+    return [_cut(scans, axis, at, why) for at, why in chosen.items()]
 
 
 def _cut(scans: tuple[Scan, ...], axis: int | None, at: int, place: str) -> Slice:
@@ -67,33 +71,24 @@ def colour_of(number: int) -> str:
     return COLOURS[(number - 1) % len(COLOURS)]
 
 
-def picture(cut: Slice, filled: Buffer | None, outlined: Buffer | None) -> str:
-    """As a data address: the image, with one map of classes tinted and another's borders drawn."""
+def picture(cut: Slice, classes: Buffer | None = None, colours: Sequence[str] = COLOURS) -> str:
+    """As a data address: the image, on which the classes from 1 on are tinted and outlined."""
     rows, columns = cut.image.shape
     zoom = max(_SHOWN_SIDE / max(columns, rows * cut.aspect), 1)
-    down, across = (
-        (np.arange(size := max(round(count * factor), 1)) * count // size)
-        for count, factor in ((rows, zoom * cut.aspect), (columns, zoom))
+    sizes = (max(round(rows * zoom * cut.aspect), 1), round(columns * zoom))
+    enlarged = np.ix_(
+        *(np.arange(n) * old // n for n, old in zip(sizes, (rows, columns), strict=True))
     )
-
-    def enlarged(values: Buffer) -> Buffer:
-        return np.asarray(values[down][:, across])
-
-    colours = np.array([list(bytes.fromhex(colour[1:])) for colour in COLOURS], FLOAT32)
-    pixels = enlarged(cut.image)[..., None].repeat(3, -1).astype(FLOAT32)
-    for classes, is_outline in ((filled, False), (outlined, True)):
-        if classes is None:
-            continue
-        numbers = enlarged(classes).astype(int)
-        chosen = numbers > 0
-        if is_outline:
-            around = np.pad(numbers, 1, mode="edge")
-            sides = (around[:-2, 1:-1], around[2:, 1:-1], around[1:-1, :-2], around[1:-1, 2:])
-            chosen &= (np.array(sides) != numbers).any(axis=0)
-        own = colours[(numbers[chosen] - 1) % len(colours)]
-        pixels[chosen] += (1 if is_outline else _TINT) * (own - pixels[chosen])
-    stream = io.BytesIO()
+    pixels = cut.image[enlarged][..., None].repeat(3, -1).astype(FLOAT32)
+    if classes is not None:
+        numbers = classes[enlarged].astype(int)
+        around = np.pad(numbers, 1, mode="edge")
+        sides = np.array([around[:-2, 1:-1], around[2:, 1:-1], around[1:-1, :-2], around[1:-1, 2:]])
+        shares = np.where((sides != numbers).any(axis=0), 1, _TINT) * (numbers > 0)
+        table = np.array([list(bytes.fromhex(colour[1:])) for colour in colours])
+        pixels += shares[..., None] * (table[(numbers - 1) % len(table)] - pixels)
+    stream, unsigned = io.BytesIO(), {"Software": None}
     load_matplotlib("image").imsave(
-        stream, pixels.astype(np.uint8), format="png", metadata={"Software": None}
+        stream, pixels.astype(np.uint8), format="png", metadata=unsigned
     )
     return f"data:image/png;base64,{base64.b64encode(stream.getvalue()).decode()}"

@@ -36,7 +36,7 @@ def survey(case: Case, plan: Plan, scans: int) -> Survey:
     image, labels = (x.on(grid, labels=True) for x in (case.image, class_numbers(case, plan)))
     found = Survey(grid, np.zeros(classes), np.zeros((classes, grid.dims)), own_windows(case.image))
     most = min(max(_MOST_IN_ALL // (scans * classes * image.channels), 16), _MOST_OF_A_CLASS)
-    counts = case.label_counts or {}
+    counts = [(case.label_counts or {}).get(label, 0) for label in plan.labels or ()]
     generator, parts = np.random.default_rng(0), {number: [] for number in range(classes)}  # type: ignore[var-annotated]
     for box, (block,) in labels.blocks():
         inside = np.flatnonzero(block > 0)
@@ -55,7 +55,7 @@ def survey(case: Case, plan: Plan, scans: int) -> Survey:
         values = image.read(box)
         for number in np.unique(members).tolist():
             own = places[:, members == number]
-            wanted = math.ceil(most * own.shape[1] / counts[(plan.labels or [])[number]])
+            wanted = math.ceil(most * own.shape[1] / counts[number])
             own = own[:, generator.integers(own.shape[1], size=wanted)]
             near = own + generator.integers(-_REACH, _REACH + 1, own.shape)
             near = near.clip(0, np.array(block.shape)[:, None] - 1)

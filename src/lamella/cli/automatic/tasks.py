@@ -1,6 +1,6 @@
 """What the labels ask for: classes or numbers, for each sample or for each cell."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -30,11 +30,16 @@ class Task:
     values: list[int]
     #: Whether the targets are positive and span orders of magnitude.
     logarithmic: bool = False
+    #: Whether the loss ignores a label, which `values` lacks.
+    ignores: bool = False
 
     @property
     def is_numbered(self) -> bool:
-        """Whether the values are 0, 1, 2 and so on, as the losses take them."""
-        return self.values == list(range(len(self.values)))
+        """Whether the values are 0, 1, 2 and so on, as the losses take them.
+
+        Beside an ignored label they are taken as they are, and any gap gets an output too.
+        """
+        return self.ignores or self.values == list(range(len(self.values)))
 
 
 def tasks(data: Dataset, given: Any) -> list[Task]:
@@ -42,8 +47,18 @@ def tasks(data: Dataset, given: Any) -> list[Task]:
     shapes: Any = data.label_shape
     kinds: Any = data.label_kind
     if not isinstance(shapes, dict):
-        return [_task(data, None, shapes, kinds, loss_name(given, None))]
-    return [_task(data, name, shapes[name], kinds[name], loss_name(given, name)) for name in shapes]
+        return [_without_ignored(_task(data, None, shapes, kinds, loss_name(given, None)), given)]
+    found = (
+        _task(data, name, shapes[name], kinds[name], loss_name(given, name)) for name in shapes
+    )
+    return [_without_ignored(task, given) for task in found]
+
+
+def _without_ignored(task: Task, given: Any) -> Task:
+    own = given.get(task.name) if isinstance(given, dict) and is_by_output(given) else given
+    if not isinstance(own, dict) or "ignore" not in own:
+        return task
+    return replace(task, values=[x for x in task.values if x != own["ignore"]], ignores=True)
 
 
 def loss_name(given: Any, output: str | None) -> str | None:
@@ -69,7 +84,7 @@ def _task(data: Dataset, name: str | None, shape: SampleShape, kind: str, loss: 
     values: set[float] = set()
     one_hot = True
     for y in () if loss in REGRESSIONS else cells_in_pieces(labels):
-        values.update(np.unique(y).tolist())
+        values.update(np.unique(y[y == y]).tolist())
         one_hot = one_hot and y.ndim > 1 and bool((y.sum(axis=1) == 1).all())
         if not single and len(values) > MOST_UNNAMED_CLASSES:
             break

@@ -31,7 +31,7 @@ th { font-weight: 600; color: #57606a }
 .columns svg { max-width: 100%; height: auto }
 .long { max-height: 520px; overflow: auto }
 .long td:first-child, .settings td + td { overflow-wrap: anywhere }
-.slices { display: grid; grid-template-columns: repeat(3, minmax(0, 340px)); gap: 12px }
+.slices { display: grid; grid-template-columns: repeat(4, minmax(0, 1fr)); gap: 12px }
 .slices figure { margin: 0 0 12px; color: #57606a; font-size: 14px }
 .slices img { display: block; width: 100% }
 .key { border-left: 16px solid; padding: 0 16px 0 6px; white-space: nowrap }

@@ -44,7 +44,9 @@ for _command in (
     simulate.simulate,
     info.info,
 ):
-    app.command()(_command)
+    # These say themselves what further words are likely to mean.
+    _lenient = _command in (train.train, evaluate.evaluate)
+    app.command(context_settings={"allow_extra_args": _lenient})(_command)
 
 
 def _show_version(wanted: bool) -> None:

@@ -53,6 +53,7 @@ def evaluate(
     threads: options.Threads = None,
 ) -> None:
     """Print a model's loss and metrics on labelled data."""
+    options.check_no_more(context.args)
     if data_file is None and not classes:
         raise BadParameter("give a data file, or --class NAME=PATH for each class")
     options.use_machine(threads)

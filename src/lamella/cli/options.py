@@ -13,6 +13,7 @@ from lamella.backends.cpu.machine import set_threads
 from lamella.cli import sources
 from lamella.cli.config import DataSection, Extents, Names, Table, absolute
 from lamella.core.errors import ArgumentError
+from lamella.core.notices import abridged
 from lamella.data.formulas import patterns
 from lamella.data.weighting import ALL
 from lamella.parallel import world
@@ -190,6 +191,12 @@ def segmentation_settings(patch: str | None, spacing: str | None) -> Table:
             hint = f"expected lengths such as 2.5x1x1, got {spacing!r}"
             raise BadParameter(hint, param_hint="--spacing") from None
     return settings
+
+
+def check_no_more(words: Sequence[str]) -> None:
+    if words:
+        hint = "; put a pattern in quotes, as in 'images/*.nii.gz'" * Path(words[0]).exists()
+        raise BadParameter(f"got unexpected extra argument(s) ({abridged(words, 3)}){hint}")
 
 
 def use_machine(threads: int | None) -> None:

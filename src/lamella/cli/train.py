@@ -122,6 +122,7 @@ def train(
     threads: options.Threads = None,
 ) -> None:
     """Train a network. The same command again resumes the run."""
+    options.check_no_more(context.args)
     if source is None and data is None and not classes:
         raise BadParameter("give a config, a data file, --class NAME=PATH or 'demo'")
     options.use_machine(threads)

@@ -50,8 +50,8 @@ _BYTES_FOR_EACH = 40
 # Large scans are coarsened until the thinnest structure is this many voxels thick, or until they
 # have only so many voxels.
 _THICK_ENOUGH, _SMALL_ENOUGH = 12, {3: 128**3, 2: 512**2}
-# A structure that is thinner than this needs the spacing of the finer scans.
-_THIN = 6
+# For a structure that is thinner than this, the spacing goes towards that of the finest scans.
+_THIN, _FINEST_SCANS = 6, 0.05
 
 
 def with_labels(plan: Plan, scans: Scans) -> Plan:
@@ -155,7 +155,8 @@ def _spacing(plan: Plan, surveys: Sequence[Survey]) -> list[float] | None:
         return None
     spacings = np.array([each.grid.spacing for each in known])
     spacing, thickness = np.median(spacings, axis=0), _thickness(known)
-    spacing = np.where(thickness < _THIN * spacing, np.quantile(spacings, 0.25, axis=0), spacing)
+    fine = np.maximum(np.quantile(spacings, _FINEST_SCANS, axis=0), spacing / 2)
+    spacing = np.clip(thickness / _THIN, fine, spacing)
     extent = np.median([each.grid.shape for each in known] * spacings, axis=0)
     coarsest, finest = np.maximum(spacing, thickness / _THICK_ENOUGH), spacing.min()
     while np.prod(extent / spacing) > _SMALL_ENOUGH[dims] and (spacing < coarsest).any():

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from lamella.core.notices import abridged
-from lamella.segmentation.plan import STANDARD, Plan, Window
+from lamella.segmentation.plan import BY_EACH_SCAN, Plan, Window
 
 _LABELS_SHOWN = 16
 _CHANGES = {
@@ -50,5 +50,4 @@ def _scaling(scaling: Any) -> str:
             f"in fixed units, as in CT; clipped to {scaling.low:g} to {scaling.high:g}, and scaled "
             "alike in all scans"
         )
-    by = "mean and standard deviation" if scaling == STANDARD else "median and range"
-    return f"in arbitrary units, as in MRI; each scan is scaled by its own {by}"
+    return f"in arbitrary units, as in MRI; each scan is scaled by its own {BY_EACH_SCAN[scaling]}"

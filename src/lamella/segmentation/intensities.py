@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from lamella.core.dtypes import Buffer
-from lamella.segmentation.plan import FIXED, RANGE, STANDARD, Scaling, Window
+from lamella.segmentation.plan import BY_EACH_SCAN, FIXED, STANDARD, Scaling, Window
 from lamella.segmentation.survey import Survey
 
 # Scaling each scan forgives another scanner, but depends on what is in view. So it is chosen if it
@@ -43,7 +43,7 @@ def _kind(surveys: Sequence[Survey], channel: int) -> Any:
             ]
         )
 
-    least, best = min((after(kind), kind) for kind in (STANDARD, RANGE))
+    least, best = min((after(kind), kind) for kind in BY_EACH_SCAN)
     return best if _disagreement(samples) > max(_ADVANTAGE * least, _NEGLIGIBLE) else FIXED
 
 

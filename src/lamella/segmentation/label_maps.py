@@ -1,7 +1,7 @@
 """Label maps of new scans, each on its own grid, in bounded memory."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +10,7 @@ import numpy as np
 from lamella.core import checks
 from lamella.core.dtypes import FLOAT32, Buffer, Shape, as_numbers, on_disk
 from lamella.core.errors import ArgumentError, ShapeError
-from lamella.core.notices import log_notice
+from lamella.core.notices import abridged, log_notice
 from lamella.core.overwriting import same_file
 from lamella.core.paths import PathLike, as_path, file_errors
 from lamella.data.columns import Box
@@ -25,6 +25,7 @@ from lamella.data.scans import (
     load_scans,
     write_scan,
 )
+from lamella.data.scans.files import suffix_of
 from lamella.data.scans.grid import slabs
 from lamella.nn import Model
 from lamella.parallel import world
@@ -32,6 +33,9 @@ from lamella.segmentation.plan import Plan
 from lamella.segmentation.preparation import scaled
 from lamella.segmentation.progress import Meter
 from lamella.train.metrics.metric import largest_channel
+
+#: Is told the share of a scan that is done.
+OnProgress = Callable[[float], object] | None
 
 # Beyond this, the resampled image and the label map wait in scratch files.
 _MOST_BYTES = 2**29
@@ -41,6 +45,7 @@ _TILE_VALUES = 2**24
 _VALUES_AT_ONCE = 2**22
 # A scan whose spacing differs from the model's by more than this factor has other units.
 _FARTHEST_SPACING = 30
+_TABLES = (".csv", ".tsv", ".parquet", ".root")
 
 
 def predict(
@@ -56,20 +61,18 @@ def predict(
     """Writes a label map for each image into the folder `out`, with its name, grid and header.
 
     `images` is what `lm.data.load_scans` takes or gives. An input is never replaced, and any other
-    file only if Lamella has written it or with `overwrite`. Returns the paths.
+    file only if Lamella has written it or with `overwrite`. For a single image, `out` may be the
+    file. Returns the paths.
     """
-    plan, folder = Plan.of(model), as_path(out)
+    plan, target = Plan.of(model), as_path(out)
     scans, overwrite = opened(model, images), checks.flag("overwrite", overwrite)
-    paths = [folder / case.output_name for case in scans]
-    for case in scans:
-        _grid_for(case.image, plan)
-    world.communicator().on_leader(lambda: _make_room(scans, paths, folder, overwrite))
+    paths = _paths(scans, target)
+    check_spacings([case.image for case in scans], plan)
+    world.communicator().on_leader(lambda: _make_room(scans, paths, overwrite))
     share = list(zip(scans, paths, strict=True))[world.rank() :: world.size()]
     with Meter("labelling", len(share), progress) as meter:
         for case, path in share:
-            found = label_map(
-                model, case.image, memory=memory, device=device, on_progress=meter.part
-            )
+            found = _labels(model, case.image, memory, device, meter.part)
             write_scan(path, found, like=case.image, overwrite=overwrite)
             case.release()
             meter.done(f"wrote {path}")
@@ -83,19 +86,25 @@ def label_map(
     spacing: Any = None,
     memory: float | str | None = None,
     device: str | None = None,
-    on_progress: Callable[[float], object] | None = None,
 ) -> Any:
     """The labels of one image: for a `Scan` another on its grid, and for an array an array.
 
     An array is (channels, *space) or (*space). Unless its `spacing` is given, it has the model's.
     """
-    plan, is_scan = Plan.of(model), isinstance(image, Scan)
-    scan = image if is_scan else _as_scan(model, image, spacing)
-    values = np.array(plan.labels)
-    values = values.astype(np.result_type(*map(np.min_scalar_type, plan.labels or ())))
-    numbers = class_map(model, scan, memory, device, on_progress)
-    found = numbers.on(scan.grid, labels=True).mapped(values.take, dtype=values.dtype)
-    return found if is_scan else found.read()[0]
+    plan = Plan.of(model)
+    scan = image if isinstance(image, Scan) else _as_scan(model, image, spacing)
+    check_spacings([scan], plan)
+    found = _labels(model, scan, memory, device, None)
+    return found if scan is image else found.read()[0]
+
+
+def _labels(
+    model: Model, image: Scan, memory: Any, device: str | None, on_progress: OnProgress
+) -> Scan:
+    labels = Plan.of(model).labels or []
+    values = np.array(labels, np.result_type(*map(np.min_scalar_type, labels)))
+    numbers = class_map(model, image, memory, device, on_progress)
+    return numbers.on(image.grid, labels=True).mapped(values.take, dtype=values.dtype)
 
 
 def class_map(
@@ -103,7 +112,7 @@ def class_map(
     image: Scan,
     memory: Any,
     device: str | None,
-    on_progress: Callable[[float], object] | None,
+    on_progress: OnProgress,
 ) -> Scan:
     """Class numbers on the image's own voxels, in canonical orientation."""
     plan, (channels, *space) = Plan.of(model), model.graph.inputs[0].shape
@@ -113,7 +122,7 @@ def class_map(
             f"{image.channels} on {image.grid}"
         )
     allowed, upright = min(budget(memory), _MOST_BYTES), image.grid.canonical()
-    seen = scaled(image, plan).on(_grid_for(image, plan)).cached(allowed)
+    seen = scaled(image, plan).at(plan.spacing).cached(allowed)
     result = blank(upright, 1, np.min_scalar_type(len(plan.labels or ()) - 1), allowed)
     # Our U-Net is local, so any tiles give the same. Another net may need windows like its patches.
     tile = round((_TILE_VALUES / plan.width) ** (1 / len(space))) if plan.width else plan.patch
@@ -137,42 +146,53 @@ def opened(model: Model, images: Any, labels: Any = None) -> Scans:
 
 def _as_scan(model: Model, image: Any, spacing: Any) -> Scan:
     values = image if on_disk(image) else as_numbers(image, "the image")
-    if len(values.shape) == len(model.graph.inputs[0].shape) - 1:
+    space = len(model.graph.inputs[0].shape) - 1
+    if len(values.shape) not in (space, space + 1):
+        raise ShapeError(f"the model takes one image of {space} axes, got shape {values.shape}")
+    if len(values.shape) == space:
         values = np.asarray(values)[None]
     spacing = Plan.of(model).spacing if spacing is None else spacing
     return ArrayScan(values, Grid.plain(values.shape[1:], spacing), "the image")
 
 
-def _grid_for(image: Scan, plan: Plan) -> Grid:
-    """The one that the net works on."""
-    if plan.spacing is not None and not image.grid.has_spacing:
-        log_notice(f"{image.origin} gives no spacing, so the model's is assumed")
-    elif plan.spacing is not None:
+def check_spacings(images: Sequence[Scan], plan: Plan) -> None:
+    if plan.spacing is None:
+        return
+    if bare := [image.origin for image in images if not image.grid.has_spacing]:
+        log_notice(f"no spacing is given in {abridged(bare, 3)}, so the model's is assumed")
+    for image in images:
         ratios = np.divide(image.grid.canonical().spacing, plan.spacing)
-        if abs(np.log(ratios).mean()) > math.log(_FARTHEST_SPACING):
+        if image.grid.has_spacing and abs(np.log(ratios).mean()) > math.log(_FARTHEST_SPACING):
             raise ArgumentError(
-                f"{image.origin} has {image.grid}, but the model was trained at a spacing of "
-                f"{plan.spacing}; the unit or the spacing in its header seems to be wrong"
+                f"{image.origin} has {image.grid}, but the model works at a spacing of "
+                f"{plan.spacing}; one of the two seems to be in a wrong unit"
             )
-    return image.grid.canonical(plan.spacing)
 
 
-def _make_room(scans: Scans, paths: list[Path], folder: Path, overwrite: bool) -> None:
-    """All is checked before the first scan is worked on."""
-    if folder.exists() and not folder.is_dir():
-        raise ArgumentError(f"{folder} is a file; name a folder, which gets a map for each scan")
+def _paths(scans: Scans, target: Path) -> list[Path]:
+    if not target.is_dir() and suffix_of(target.name) and len(scans) == 1:
+        return [target]
+    if not target.is_dir() and (
+        target.exists() or suffix_of(target.name) or target.suffix in _TABLES
+    ):
+        raise ArgumentError(f"{target} names a file; name a folder, which gets a map for each scan")
     for parent in {path.parent for case in scans for path in case.paths}:
-        if same_file(parent, folder):
+        if same_file(parent, target):
             raise ArgumentError(
-                f"{folder} holds the images, which their label maps would replace or be taken for; "
+                f"{target} holds the images, which their label maps would replace or be taken for; "
                 "name another folder"
             )
+    return [target / case.output_name for case in scans]
+
+
+def _make_room(scans: Scans, paths: list[Path], overwrite: bool) -> None:
+    """All is checked before the first scan is worked on."""
+    owners = {source.resolve(): case for case in scans for source in case.paths}
     for case, path in zip(scans, paths, strict=True):
         with file_errors("make the folder", path.parent):
             path.parent.mkdir(parents=True, exist_ok=True)
         # A link may lead to any of the inputs.
-        inputs = [each.image for each in scans] if path.exists() and overwrite else [case.image]
-        check_replaceable(path, inputs, overwrite)
+        check_replaceable(path, [owners.get(path.resolve(), case).image], overwrite)
 
 
 def _resampled(

@@ -13,9 +13,13 @@ from lamella.nn import Model
 
 #: The key in a model's metadata.
 SEGMENTATION = "segmentation"
-#: The kinds of scaling: by one window for all scans, or by each one's mean and standard deviation,
-#: or by each one's median and range.
-FIXED, STANDARD, RANGE = "fixed", "standard", "range"
+#: The kinds of scaling: by one window for all scans, or by what each scan's own values give.
+FIXED, STANDARD, ROBUST, RANGE = "fixed", "standard", "robust", "range"
+BY_EACH_SCAN = {
+    STANDARD: "mean and standard deviation",
+    ROBUST: "median and quartiles",
+    RANGE: "median and range",
+}
 
 Count = Annotated[int, Meta(ge=1)]
 Length = Annotated[float, Meta(gt=0, le=1e30)]
@@ -30,7 +34,7 @@ class Window(Struct, forbid_unknown_fields=True):
     scale: Length
 
 
-Scaling = Literal["fixed", "standard", "range"] | Window
+Scaling = Literal["fixed", "standard", "robust", "range"] | Window
 
 
 class Plan(Struct, omit_defaults=True, kw_only=True):

@@ -10,7 +10,7 @@ import numpy as np
 from lamella.core.dtypes import FLOAT32, FLOAT64, Buffer
 from lamella.core.errors import ArgumentError
 from lamella.data.scans import Case, Scan
-from lamella.segmentation.plan import RANGE, STANDARD, Plan, Window
+from lamella.segmentation.plan import RANGE, ROBUST, STANDARD, Plan, Window
 
 #: The class number of a voxel that does not count.
 IGNORED = -1
@@ -24,6 +24,8 @@ _MASKED_SHARE = 0.25
 _OUTLIERS, _FARTHEST = 1e-4, 100
 # The range leaves out this share at each end, and counts as so many spreads.
 _TAIL, _SPREADS = 0.005, 5
+# The standard deviations of a normal distribution.
+_BETWEEN_QUARTILES = 1.349
 
 
 def scaled(image: Scan, plan: Plan) -> Scan:
@@ -61,12 +63,13 @@ def _windows_of(values: Buffer) -> dict[str, Window]:
     if len(inside) < (1 - _MASKED_SHARE) * len(values) and len(inside) and _fills(inside):
         values = inside
     values = values if len(values) else np.zeros(1)
-    shares = [_OUTLIERS, _TAIL, 0.5, 1 - _TAIL, 1 - _OUTLIERS]
-    least, low, median, high, most = np.quantile(values, shares).tolist()
+    shares = [_OUTLIERS, _TAIL, 0.25, 0.5, 0.75, 1 - _TAIL, 1 - _OUTLIERS]
+    least, low, lower, median, upper, high, most = np.quantile(values, shares).tolist()
     clipped = values.clip(least, most)
     spread = float(clipped.std() or values.std() or 1)
     found = {
         STANDARD: (float(clipped.mean()), spread),
+        ROBUST: (median, (upper - lower) / _BETWEEN_QUARTILES or spread),
         RANGE: (median, (high - low) / _SPREADS or spread),
     }
     return {

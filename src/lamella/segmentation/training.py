@@ -17,6 +17,7 @@ from lamella.data.scans import Case, Scans, load_scans
 from lamella.models import unet
 from lamella.nn import Model
 from lamella.segmentation import choosing, description, report, scoring
+from lamella.segmentation.label_maps import check_spacings
 from lamella.segmentation.plan import SEGMENTATION, Plan, as_table, checked_plan, has_plan
 from lamella.segmentation.preparation import IGNORED, scaled
 from lamella.segmentation.survey import survey
@@ -40,6 +41,7 @@ _VALIDATED_PATCHES = 0.1
 _WARMUP, _WEIGHT_DECAY, _CLIP_NORM = 0.03, 0.01, 5
 # What a model that is trained further was made for.
 _KEPT_CHOICES = ("labels", "spacing", "scaling", "width", "depth")
+_DOUBT = "The label {0} is learnt as a structure. If it marks unlabelled voxels, ignore {0}."
 _LONGER = (
     "This is a quick run. Real scans gain from a longer one: with 100 epochs or more the net and "
     "its patches grow too, and again with 500."
@@ -114,6 +116,7 @@ class Job:
             f"The task is a segmentation of {kind} with {channels}: {', '.join([first, *others])}.",
             *description.in_words(plan),
             f"Net: {net if plan.width else 'the given one'}, with {size:,} parameters.",
+            *(_DOUBT.format(label) for label in _doubtful(plan)),
             *[_LONGER] * ((plan.epochs or 0) < choosing.LONG_RUN),
         ]
 
@@ -204,6 +207,7 @@ def prepare(
     surveys = [survey(case, plan, len(parts["training"])) for case in parts["training"]]
     plan = choosing.completed(plan, surveys, scans.channels, memory)
 
+    check_spacings([case.image for part in parts.values() for case in part], plan)
     random.seed(seed)
     made: Any = plan
     shape, classes = (scans.channels, *[None] * scans.dims), len(made.labels)
@@ -216,6 +220,13 @@ def prepare(
         plan = replace(plan, width=Plan.of(net).width if has_plan(net) else None)
     net.metadata[SEGMENTATION], net.class_names = as_table(plan), list(map(str, made.labels))
     return Job(plan, net, parts, memory)
+
+
+def _doubtful(plan: Plan) -> list[int]:
+    """Values that often stand for no label, if they lie apart from those of other structures."""
+    structures = (plan.labels or [])[1:]
+    apart = len(structures) > 1 and plan.ignore is None and sorted(structures)[-2] < 100
+    return [label for label in structures if apart and label in (-1, 255)]
 
 
 def _check_fits(model: Model, shape: tuple[int, ...], classes: int) -> None:

@@ -76,6 +76,7 @@ nav:
       - reference/commands.md
       - reference/config.md
       - reference/automatic-nets.md
+      - reference/segmentation.md
       - reference/layers.md
       - reference/convolution.md
       - reference/recurrent-cells.md
@@ -119,6 +120,7 @@ nav:
       - api/callbacks.md
       - api/metrics.md
       - api/models.md
+      - api/segmentation.md
       - api/formats.md
       - api/sklearn.md
   - Changing it: [architecture.md, kernels.md, adding-an-op.md, CONTRIBUTING.md]

@@ -32,7 +32,7 @@ def test_each_channel_gets_the_scaling_of_its_units():
     assert isinstance(fixed, Window)
     assert fixed.low < -930 < -670 < fixed.high
     assert fixed.center == pytest.approx(-900, abs=2)
-    assert arbitrary in ("standard", "range")
+    assert arbitrary in ("standard", "robust", "range")
     first, *_, last = (scaled(case.image, plan).read()[1] for case in scans_of(cases))
     assert first[cases[0][1] == SMALL].mean() == pytest.approx(
         last[cases[-1][1] == SMALL].mean(), rel=0.2
@@ -56,6 +56,12 @@ def test_large_scans_are_coarsened_only_as_far_as_their_structures_allow():
 
     assert spacing_for(24) == pytest.approx([0.2, 0.43], abs=0.02)
     assert spacing_for(3)[0] == 0.1
+
+
+def test_thin_structures_get_the_spacing_of_the_finer_scans():
+    cases = [scan(seed, spacing=(step, 0.5, 0.5)) for seed, step in enumerate((1.2, 1.2, 2, 2, 2))]
+    job = training.prepare(scans_of(cases), checked_plan({}), {"validation": 0})
+    assert job.plan.spacing == [1.2, 0.5, 0.5]
 
 
 def test_little_memory_gives_smaller_patches_and_a_long_run_a_larger_net():

@@ -125,6 +125,8 @@ def test_no_input_and_no_true_map_is_replaced(folder):
     assert before == {path: path.read_bytes() for path in before}
     for _ in range(2):
         run("predict runs/net new/s10.nii.gz -o maps")
+    run("predict runs/net new/s10.nii.gz -o one.nii")
+    np.testing.assert_array_equal(voxels("one.nii"), voxels("maps/s10.nii.gz"))
 
 
 @pytest.mark.parametrize(
@@ -132,6 +134,8 @@ def test_no_input_and_no_true_map_is_replaced(folder):
     [
         ("predict runs/net new", "name a folder with -o"),
         ("predict runs/net new -o maps --cut x", "--cut is not for"),
+        ("predict runs/net new -o new/maps", "taken for images"),
+        ("predict runs/net new -o maps.csv", "name a folder"),
         ("evaluate runs/net new", "--label"),
         ("train images --label truth", "s0"),
         ("train images --label labels --weight 2", "`weight` is for rows"),
@@ -142,6 +146,23 @@ def test_no_input_and_no_true_map_is_replaced(folder):
 )
 def test_mistakes(folder, line, words):
     assert words in run(line, status=1)
+
+
+def test_a_pattern_without_quotes(folder):
+    assert "in quotes" in run("train new/s10.nii.gz new/s11.nii.gz --label truth", status=2)
+
+
+def test_other_channels_are_refused(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for folder, channels in (("images", ("t1", "t2")), ("new", ("flair", "t1")), ("labels", [""])):
+        Path(folder).mkdir()
+        for case in ("a", "b"):
+            for channel in channels:
+                values = scan(0, extent=16)[not channel]
+                np.save(f"{folder}/{case}{channel and '_'}{channel}.npy", values)
+    model = lm.segmentation.train("images", "labels", **SHORT)
+    with pytest.raises(lm.LamellaError, match=r"takes the channels \['t1', 't2'\]"):
+        lm.segmentation.predict(model, "new", "maps")
 
 
 def test_a_run_that_is_stopped_resumes_to_the_same_bits(folder, monkeypatch):

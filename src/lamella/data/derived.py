@@ -112,6 +112,11 @@ def finite(column: Column, name: str | None, missing: bool = False) -> Column:
     return cell_by_cell(column, check) if column.dtype.kind == "f" else column
 
 
+def may_have_gaps(targets: Column) -> bool:
+    """Whether each sample is a grid, whose cells the loss leaves out where they are NaN."""
+    return not targets.ragged and len(targets.sample_shape) > 1
+
+
 def stacked(columns: Sequence[Column], names: Sequence[str], origin: str) -> Column:
     """Numbers go side by side, and images of one shape, or sequences, become channels."""
     shapes = [column.sample_shape for column in columns]

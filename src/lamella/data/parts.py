@@ -11,7 +11,7 @@ from lamella.core import frames
 from lamella.core.errors import ArgumentError, FormatError
 from lamella.data import files, provenance, weighting
 from lamella.data.columns import Column, is_hdf5
-from lamella.data.derived import finite
+from lamella.data.derived import finite, may_have_gaps
 from lamella.data.fields import Key, Per, keyed, of_role, title
 from lamella.data.model_schema import ModelSchema
 from lamella.data.provenance import File, Rows
@@ -260,4 +260,4 @@ def _labels_or_weights(
         if len(names := content.chosen or content.names) != 1:
             raise FormatError(f"{content.origin} must hold a single column, not {content.names}")
         content = content.labels(names[0], named)
-    return finite(content, None)
+    return finite(content, None, may_have_gaps(content))

@@ -11,7 +11,7 @@ from lamella.core.dtypes import Buffer
 from lamella.core.errors import FormatError, ShapeError
 from lamella.data import collections
 from lamella.data.columns import Column, RowSubset, coarsened
-from lamella.data.derived import as_sequences, as_type, finite, stacked
+from lamella.data.derived import as_sequences, as_type, finite, may_have_gaps, stacked
 from lamella.data.fields import SCALARS, Per
 from lamella.data.formulas.expressions import Expression
 from lamella.data.per_object import Objects
@@ -65,6 +65,7 @@ class TableSamples:
         self, parts: Sequence[Expression], is_input: bool, missing: bool, lists: bool
     ) -> Column:
         """With `lists`, arrays of one axis are lists that happen to be equally long."""
+        missing = missing or (not is_input and may_have_gaps(self._column(parts[0])))
         numbers = [self._numbers(part, missing) for part in parts]
         if lists:
             numbers = [as_sequences(x) if len(x.sample_shape) == 1 else x for x in numbers]
@@ -76,7 +77,8 @@ class TableSamples:
         """Of a plain column, which may hold text."""
         table, (name,) = self._table, expression.names
         column = self._columns[name] if table.is_attached(name) else table.labels(name, named)
-        return self._kept(finite(self._of(expression, {name: column}), expression.text))
+        column = self._of(expression, {name: column})
+        return self._kept(finite(column, expression.text, may_have_gaps(column)))
 
     def rows(self, features: Sequence[Expression]) -> Rows:
         table, objects, kept = self._table, self._objects, self._passing

@@ -66,8 +66,10 @@ def predict(
     """
     plan, target = Plan.of(model), as_path(out)
     scans, overwrite = opened(model, images), checks.flag("overwrite", overwrite)
+    if not isinstance(images, Scans):
+        _check_outside(target, images if isinstance(images, list | tuple) else [images])
     paths = _paths(scans, target)
-    check_spacings([case.image for case in scans], plan)
+    check_alike(scans, plan)
     world.communicator().on_leader(lambda: _make_room(scans, paths, overwrite))
     share = list(zip(scans, paths, strict=True))[world.rank() :: world.size()]
     with Meter("labelling", len(share), progress) as meter:
@@ -93,7 +95,7 @@ def label_map(
     """
     plan = Plan.of(model)
     scan = image if isinstance(image, Scan) else _as_scan(model, image, spacing)
-    check_spacings([scan], plan)
+    _check_spacings([scan], plan)
     found = _labels(model, scan, memory, device, None)
     return found if scan is image else found.read()[0]
 
@@ -155,7 +157,19 @@ def _as_scan(model: Model, image: Any, spacing: Any) -> Scan:
     return ArrayScan(values, Grid.plain(values.shape[1:], spacing), "the image")
 
 
-def check_spacings(images: Sequence[Scan], plan: Plan) -> None:
+def check_alike(scans: Scans, plan: Plan) -> None:
+    """Refuses scans that the model would take for what they are not."""
+    names = [list(each) for each in (scans.channel_names, plan.channels) if each]
+    numbered = any(name.isdecimal() for each in names for name in each)
+    if names and names[0] != names[-1] and not numbered:
+        raise ArgumentError(
+            f"the model takes the channels {names[-1]}, but the files of {scans[0].name} are "
+            f"{names[0]}; give the same ones, with the same names"
+        )
+    _check_spacings([case.image for case in scans], plan)
+
+
+def _check_spacings(images: Sequence[Scan], plan: Plan) -> None:
     if plan.spacing is None:
         return
     if bare := [image.origin for image in images if not image.grid.has_spacing]:
@@ -183,6 +197,16 @@ def _paths(scans: Scans, target: Path) -> list[Path]:
                 "name another folder"
             )
     return [target / case.output_name for case in scans]
+
+
+def _check_outside(target: Path, sources: Sequence[Any]) -> None:
+    """A folder is searched to any depth, so the next call would take the maps for images."""
+    for folder in filter(Path.is_dir, map(as_path, sources)):
+        if any(same_file(parent, folder) for parent in target.resolve().parents):
+            raise ArgumentError(
+                f"{target} lies in {folder}, where label maps would be taken for images; name "
+                "another folder, or the images by a pattern"
+            )
 
 
 def _make_room(scans: Scans, paths: list[Path], overwrite: bool) -> None:

@@ -44,6 +44,8 @@ class Plan(Struct, omit_defaults=True, kw_only=True):
     labels: list[int] | None = None
     #: The value of voxels that were not labelled.
     ignore: int | None = None
+    #: Where each channel is a file, what their names call them. New scans must have the same.
+    channels: list[str] | None = None
     #: Of the grid that the net works on. It stays None if the files give no spacing.
     spacing: Length | list[Length] | None = None
     #: For all channels, or for each.

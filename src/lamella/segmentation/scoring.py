@@ -10,7 +10,7 @@ from lamella.core.dtypes import Buffer
 from lamella.core.errors import ArgumentError
 from lamella.data.scans import Scans
 from lamella.nn import Model
-from lamella.segmentation.label_maps import check_spacings, class_map, opened
+from lamella.segmentation.label_maps import check_alike, class_map, opened
 from lamella.segmentation.plan import Plan
 from lamella.segmentation.preparation import IGNORED, class_numbers
 from lamella.segmentation.progress import Meter
@@ -63,7 +63,7 @@ def scored(
     plan = Plan.of(model)
     if not scans.labelled or scans[0].label.channels > 1:  # type: ignore[union-attr]
         raise ArgumentError("a score needs a label map with one channel for each scan")
-    check_spacings([case.image for case in scans], plan)
+    check_alike(scans, plan)
     classes, every = len(plan.labels or ()), -(-len(scans) // _MOST_PICTURED)
     with Meter("scoring", len(scans), progress) as meter:
         for number, case in enumerate(scans):

@@ -17,7 +17,7 @@ from lamella.data.scans import Case, Scans, load_scans
 from lamella.models import unet
 from lamella.nn import Model
 from lamella.segmentation import choosing, description, report, scoring
-from lamella.segmentation.label_maps import check_spacings
+from lamella.segmentation.label_maps import check_alike
 from lamella.segmentation.plan import SEGMENTATION, Plan, as_table, checked_plan, has_plan
 from lamella.segmentation.preparation import IGNORED, scaled
 from lamella.segmentation.survey import survey
@@ -40,7 +40,7 @@ _SPLITS_TRIED = 20
 _VALIDATED_PATCHES = 0.1
 _WARMUP, _WEIGHT_DECAY, _CLIP_NORM = 0.03, 0.01, 5
 # What a model that is trained further was made for.
-_KEPT_CHOICES = ("labels", "spacing", "scaling", "width", "depth")
+_KEPT_CHOICES = ("labels", "channels", "spacing", "scaling", "width", "depth")
 _DOUBT = "The label {0} is learnt as a structure. If it marks unlabelled voxels, ignore {0}."
 _LONGER = (
     "This is a quick run. Real scans gain from a longer one: with 100 epochs or more the net and "
@@ -203,11 +203,14 @@ def prepare(
         plan = replace(plan, **{key: x for key, x in kept.items() if getattr(plan, key) is None})
     others = [case for part in held_out.values() if isinstance(part, Scans) for case in part]
     plan = choosing.with_labels(plan, Scans([*scans, *others]))
+    if plan.channels is None and scans.channel_names:
+        plan = replace(plan, channels=list(scans.channel_names))
     parts = _parts(scans, held_out, plan, split_seed)
     surveys = [survey(case, plan, len(parts["training"])) for case in parts["training"]]
     plan = choosing.completed(plan, surveys, scans.channels, memory)
 
-    check_spacings([case.image for part in parts.values() for case in part], plan)
+    for part in parts.values():
+        check_alike(part, plan)
     random.seed(seed)
     made: Any = plan
     shape, classes = (scans.channels, *[None] * scans.dims), len(made.labels)

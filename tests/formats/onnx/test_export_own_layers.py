@@ -114,6 +114,7 @@ OPS = {
             *(loss(x, x * x) for loss in (ops.mse, ops.mae, ops.huber)),
             *(loss(x, ops.sigmoid(x)) for loss in (ops.binary_cross_entropy, ops.binary_dice)),
             *(loss(x, ids(x[:, 0], 4)) for loss in (ops.cross_entropy, ops.dice)),
+            ops.dice_cross_entropy(x, ids(x[:, 0], 4), ignore=1, class_weights=[1, 2, 3, 4]),
             ops.soft_cross_entropy(x, ops.softmax(x)),
         ]
     )[None],

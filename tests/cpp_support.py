@@ -25,10 +25,10 @@ BUILDS = {
     "optimized": (("-O2", "-march=native"), 8),
     "portable": (("-O1",), 2),
     "address": (
-        ("-O1", "-march=native", "-fsanitize=address,undefined", "-fno-sanitize-recover"),
+        ("-O0", "-march=native", "-fsanitize=address,undefined", "-fno-sanitize-recover"),
         2,
     ),
-    "thread": (("-O1", "-march=native", "-fsanitize=thread"), 8),
+    "thread": (("-O0", "-march=native", "-fsanitize=thread"), 8),
 }
 OK, BAD_LENGTH, NULL_POINTER, BAD_VALUE, FAULT, BAD_FOLD = range(6)
 _TYPES = {"float": "float32", "double": "float64"}

@@ -188,6 +188,29 @@ def slots():
     return Case(model, [*padded_calls(model, inputs, masks), Call([normal(1, 3, 7)], BAD_LENGTH)])
 
 
+def odd_ends():
+    """Outputs that are an input, a constant, whole numbers and flags, and an input that is unused."""
+    x, unused = nn.Input((4, None), name="x"), nn.Input((1, None), name="unused")
+    functions = {
+        "constant": lambda x: ops.exp(lm.Variable(normal(1, 3))),
+        "best": lambda x: x.argmax(1),
+        "flags": lambda x: x > 0,
+        "view": lambda x: x[:, 1:3],
+    }
+    ends = [test_export_own_layers.Own(function) for function in functions.values()]
+    for end, name in zip(ends, functions, strict=True):
+        end.name = name
+    model = nn.Model([x, unused], [x, *(end(x) for end in ends)])
+    sizes = ((5, 0), (1, 3), (0, 0))
+    return Case(model, [call_of(model, normal(1, 4, n), normal(1, 1, m)) for n, m in sizes])
+
+
+def pinned():
+    """Its lengths stem from its first call, and it takes no others."""
+    model = test_export.built_by_a_call(nn.Conv(2, 3), nn.Dense(2))
+    return Case(model, [call_of(model, normal(1, 2, 7))], {"max_length": 20})
+
+
 def gated():
     model = nn.Sequential(
         nn.Input((3, None), name="x"), test_export_own_layers.Gated(), nn.Dense(2)
@@ -258,7 +281,10 @@ GROUPS = {
     "own": {
         **{name: partial(own, x) for name, x in (test_export_own_layers.OPS | _loops()).items()},
         **{f"offset {x.__name__}": partial(large_offset, x) for x in test_export.TRANSFORMS},
-        **{make.__name__: make for make in (folds, limits, slots, gated, events, table)},
+        **{
+            make.__name__: make
+            for make in (folds, limits, slots, odd_ends, pinned, gated, events, table)
+        },
     },
     # The one that is left out keeps a state between calls.
     "golden": _group(tmva, [name for name in tmva_cases.FILES if name != "remember_state"])

@@ -9,9 +9,9 @@ from lamella.compiler.standalone.executable import ARENA
 from lamella.core.errors import ArgumentError
 from lamella.core.op import Op
 from lamella.formats.cpp import loops
-from lamella.formats.cpp.header import header
+from lamella.formats.cpp.header import header_text
 from lamella.formats.cpp.signature import Signature
-from lamella.formats.cpp.source import source
+from lamella.formats.cpp.source import source_text
 from lamella.formats.cpp.tables import static_bytes
 from lamella.formats.exporting import check_fitted
 from lamella.formats.one_sample import OneSample
@@ -48,8 +48,8 @@ def files(model: nn.Model | nn.Folds, path: Path, *, max_length: Any = None) -> 
                 "take, and so cannot share a C function; give max_length, or save each by itself"
             )
     return {
-        path.with_suffix(".h"): header(signature, models[0], by).encode(),
-        path: source(signature, [x.executable for x in sources]),
+        path.with_suffix(".h"): header_text(signature, models[0], by).encode(),
+        path: source_text(signature, [x.executable for x in sources]),
     }
 
 

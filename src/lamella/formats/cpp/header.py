@@ -21,7 +21,7 @@ def mark() -> str:
     return f"{CPP_MARK} {__version__}. Saving the model again replaces this file. */"
 
 
-def header(signature: Signature, model: nn.Model, by: str | None) -> str:
+def header_text(signature: Signature, model: nn.Model, by: str | None) -> str:
     """`by` is what the folds go by, if there are any."""
     guard = f"LAMELLA_{signature.prefix}_H"
     types = {array.type for array in (*signature.inputs, *signature.outputs)}

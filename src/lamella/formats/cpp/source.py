@@ -22,7 +22,7 @@ _BYTE_ORDER = """\
 """
 
 
-def source(signature: Signature, executables: Sequence[Standalone]) -> bytes:
+def source_text(signature: Signature, executables: Sequence[Standalone]) -> bytes:
     """It does not include its header, and so may be moved and renamed by itself."""
     launches = [x for each in executables for x in at_usual(each, (*each.setup, *each.launches))]
     space = f"{signature.prefix}_model"
@@ -33,6 +33,8 @@ def source(signature: Signature, executables: Sequence[Standalone]) -> bytes:
         *(f"#include <{name}>" for name in _INCLUDES),
         _BYTE_ORDER,
         kernels.text([launch for launch in launches if launch[0]]),
+        "#pragma GCC diagnostic push",
+        '#pragma GCC diagnostic ignored "-Woverlength-strings"',
         f"namespace {{\nnamespace {space} {{\n",
         f"using namespace {kernels.namespace()};",
         "using Int = long long;",
@@ -47,7 +49,7 @@ def source(signature: Signature, executables: Sequence[Standalone]) -> bytes:
         # The folds have the same outputs, so the first tells their lengths.
         tables = Tables(executable, [] if fold else wanted).text()
         parts += [b"\nnamespace fold%d {\n" % fold, *tables, b"}\n"]
-    end = ["", "}\n}\n", *_functions(signature, executables, space)]
+    end = ["", "}\n}\n#pragma GCC diagnostic pop\n", *_functions(signature, executables, space)]
     return b"".join([*parts, "\n".join(end).encode()])
 
 
@@ -80,9 +82,7 @@ def _predict(signature: Signature, executables: Sequence[Standalone]) -> Iterato
             yield f"if ({' && '.join(_is_missing(signature, array))}) return own::kNullPointer;"
     for fold, executable in enumerate(executables):
         blocks = [operand.block for operand in (*executable.inputs, *executable.results)]
-        ordered = [
-            array for _, array in sorted(zip(blocks, arrays, strict=True), key=lambda x: x[0])
-        ]
+        ordered = [arrays[blocks.index(block)] for block in sorted(blocks)]
         pointers = ", ".join(f"const_cast<{x.type}*>({x.parameter})" for x in ordered)
         lines = [
             f"void* const arguments[] = {{{pointers}}};",

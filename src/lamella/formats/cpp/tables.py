@@ -114,8 +114,9 @@ class Tables:
         """A pointer and a count."""
         if not items:
             return "nullptr, 0"
-        content = f"[] = {{{gap}{f',{gap or chr(32)}'.join(items)}}};"
-        return f"{self._defined(kind.lower(), f'constexpr {kind} {{}}', content)}, {len(items)}"
+        content = f",{gap or ' '}".join(items)
+        name = self._defined(kind.lower(), f"constexpr {kind} {{}}", f"[] = {{{gap}{content}}};")
+        return f"{name}, {len(items)}"
 
     def _defined(self, stem: str, start: str, rest: str) -> str:
         if (stem, rest) not in self._names:

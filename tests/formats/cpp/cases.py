@@ -189,7 +189,7 @@ def slots():
 
 
 def odd_ends():
-    """Outputs that are an input, a constant, whole numbers and flags, and an input that is unused."""
+    """Outputs that are an input, a constant, whole numbers and flags, and an unused input."""
     x, unused = nn.Input((4, None), name="x"), nn.Input((1, None), name="unused")
     functions = {
         "constant": lambda x: ops.exp(lm.Variable(normal(1, 3))),

@@ -5,7 +5,8 @@ BUILD ?= build
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 NATIVE := $(shell find csrc -type f)
-CXX_SOURCES := $(NATIVE) benchmarks/roofline.cpp $(wildcard tests/*.cpp tests/*/*.cpp) \
+CXX_SOURCES := $(NATIVE) benchmarks/roofline.cpp $(wildcard tests/*.cpp tests/*/*.cpp tests/*/*/*.cpp) \
+	$(wildcard src/lamella/formats/cpp/*.h) \
 	$(wildcard src/lamella/backends/cuda/kernels/*.cu* tests/cuda_double/*.h)
 
 ROOT_PREFIX ?= $(VENV)/root
@@ -35,8 +36,9 @@ test-pytorch: install $(VENV)/.has-test $(VENV)/.has-pytorch
 test-root: install $(VENV)/.has-test $(ROOT_PREFIX)/bin/root
 	ROOT_PREFIX=$(abspath $(ROOT_PREFIX)) $(BIN)/pytest -q tests/root $(ARGS)
 
-test-export: install $(VENV)/.has-test
-	LAMELLA_ALL_SAMPLES=1 $(BIN)/pytest -q -n 2 tests/formats/onnx -k export $(ARGS)
+test-export: install $(VENV)/.has-test $(VENV)/.has-pytorch
+	LAMELLA_ALL_SAMPLES=1 $(BIN)/pytest -q -n 2 tests/formats/onnx tests/formats/cpp \
+		tests/pytorch/test_cpp_export.py -k "export or cpp" $(ARGS)
 	LAMELLA_ALL_SAMPLES=1 $(BIN)/pytest -q -n 2 tests/formats/test_one_sample.py $(ARGS)
 
 test-huge: install $(VENV)/.has-kernel-tests

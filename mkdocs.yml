@@ -59,6 +59,7 @@ nav:
       - model-file.md
       - formats/index.md
       - formats/onnx.md
+      - formats/cpp.md
       - formats/tmva.md
       - formats/nnabla.md
       - formats/dl4j.md

@@ -1,6 +1,8 @@
 """`predict` in tiles and in blended windows, with padding, and from and to disk."""
 
+import gc
 import itertools
+import weakref
 
 import h5py
 import numpy as np
@@ -8,6 +10,7 @@ import pytest
 from local_nets import Function, around, case, chain, free, instance_norm, several, unet
 from support import assert_close, assert_equal, normal, run_python
 
+import lamella as lm
 from lamella import nn, ops
 from lamella.core import memory
 from lamella.core.errors import ArgumentError, ShapeError
@@ -29,7 +32,7 @@ class OnDisk:
 @pytest.fixture
 def little_memory(monkeypatch):
     """Lets a test say how much is free."""
-    monkeypatch.setattr("lamella.nn.prediction.tiling._SURELY_FITS", 0)
+    monkeypatch.setattr("lamella.nn.prediction.room._SURELY_FITS", 0)
     return lambda nbytes: monkeypatch.setattr(memory, "room", lambda _: nbytes)
 
 
@@ -168,6 +171,43 @@ def test_a_layer_that_reads_values_is_blended_and_says_so(caplog):
     x = normal(1, 2, 50)
     assert_close(model.predict(x, tile=16), blended(model, x, (16,)))
     assert "a layer reads values" in caplog.text
+
+
+def test_a_layer_that_keeps_what_it_computes_is_left_with_real_values():
+    class Ramp(nn.Layer):
+        def __init__(self):
+            super().__init__()
+            self.made = {}
+
+        def forward(self, x):
+            if (length := x.shape[2]) not in self.made:
+                self.made[length] = [
+                    ops.exp(lm.Variable(np.linspace(0, 1, length, dtype="f4"))).data
+                ]
+            return x * lm.Variable(self.made[length][0])
+
+    model, x = nn.Sequential(Ramp()), normal(1, 2, 2**15)
+    model.predict(x[..., :5])
+    expected = x * np.exp(np.linspace(0, 1, 2**15))
+    assert_close(model.predict(x, tile=2**13), expected)
+    assert_close(model.predict(x), expected)
+
+
+def test_a_net_that_takes_only_short_samples_is_blended():
+    table = normal(32)
+    model = nn.Sequential(nn.Conv(3, 1), Function(lambda x: x * table[: x.shape[2]]))
+    model.predict(normal(1, 2, 16))
+    x = normal(1, 2, 100)
+    assert_close(model.predict(x, tile=16), blended(model, x, (16,)))
+
+
+def test_a_model_that_was_tiled_can_be_freed():
+    model, x = case("unet 1")
+    model.predict(x, tile=16)
+    weights = weakref.ref(model["head"].weight.data.storage)
+    del model
+    gc.collect()
+    assert weights() is None
 
 
 def test_an_axis_that_the_net_sums_over_stays_whole():

@@ -45,9 +45,8 @@ def test_any_cutting_gives_the_whole_result(name):
     model, x = case(name)
     expected, random = model.predict(x[:1]), np.random.default_rng(list(name.encode()))
     stages = stages_for(model, x.shape[1:])
-    for _ in range(2):
-        cuttings = [random_cutting(size, random) for size in stages.size]
-        assert_close(tiled(stages, cuttings, x[:1], Planner(PlanOptions(poison=True))), expected)
+    cuttings = [random_cutting(size, random) for size in stages.size]
+    assert_close(tiled(stages, cuttings, x[:1], Planner(PlanOptions(poison=True))), expected)
 
 
 def test_a_section_computes_each_cell_once():

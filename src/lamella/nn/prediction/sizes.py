@@ -1,5 +1,6 @@
 """Which sizes of sample a model takes, and how its outputs follow them. All is found by trial."""
 
+import copy
 import weakref
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
@@ -60,7 +61,7 @@ class Sizes:
         }
         #: The lengths that the model was made for, where it says so.
         self.declared = tuple(items[main].data_shape[axis - 1] for axis in axes[main])
-        #: Whether a layer reads values, so that nothing is known of the model without running it.
+        #: Whether nothing is known of the model without running it, as when a layer reads values.
         self.opaque = False
         self._for_this_call: dict[Hashable, list[Any]] = defaultdict(list)
         self._rigid: set[int] = set()
@@ -69,7 +70,7 @@ class Sizes:
         self, question: Hashable, answer: Callable[[], _T], *, rough: bool = False
     ) -> _T:
         """It is kept while the model stays the same. Unless `rough`, only if that is certain."""
-        key, planner = self._inference(self._raw)[0], self.model.predict_planner
+        key, planner = self._inference(self.model)[0], self.model.predict_planner
         if planner not in _memories:
             _memories[planner] = lru_cache(_REMEMBERED)(lambda _: [])
         if isinstance(key, Traced) and not rough:
@@ -92,11 +93,11 @@ class Sizes:
 
     def program(self, size: Shape) -> Program:
         specs = list(map(Spec, self.shapes_at(size), self.dtypes))
-        return self.remembered(size, lambda: record(self._inference(self._raw)[1], specs))
+        return self.remembered(size, lambda: record(self._inference(self._twin())[1], specs))
 
     def run(self, inputs: Sequence[Buffer], *, raw: bool = False) -> list[Buffer]:
         """The outputs for a batch of any size that the model takes."""
-        key, infer = self._inference(raw or self._raw)
+        key, infer = self._inference(self.model, raw=raw)
         return self.model.predict_planner.run(key, infer, inputs, self.dtypes)
 
     def results(self, size: Shape) -> list[Spec]:
@@ -116,7 +117,7 @@ class Sizes:
 
     def fitted(self, size: Shape) -> Shape:
         """This size if the model takes it, and else the next multiple of its strides."""
-        if self._takes(size):
+        if self.takes(size):
             return size
         free = [axis not in self._rigid for axis in range(len(size))]
 
@@ -126,7 +127,7 @@ class Sizes:
 
         def serves(multiples: Sequence[int]) -> bool:
             """Some other sizes pass too, with an output that is rounded up, but the next fails."""
-            return self._takes(rounded(multiples)) and self._takes(rounded(multiples, 1))
+            return self.takes(rounded(multiples)) and self.takes(rounded(multiples, 1))
 
         most = 2 * max(size, default=0) + _TRIAL_LENGTH
         step = next((n for n in _MULTIPLES if n <= most and serves([n] * len(size))), 1)
@@ -156,7 +157,7 @@ class Sizes:
             if padded == given:
                 continue
             # A stride refuses a length plus any multiple of it too. Else the sample is too short.
-            too_short = self._takes(_with(size, axis, given + padded))
+            too_short = self.takes(_with(size, axis, given + padded))
             if too_short or not any(courses[axis] for courses in self.courses):
                 return None
             for shape, courses in zip(shapes, self.courses, strict=True):
@@ -179,7 +180,7 @@ class Sizes:
         found: list[Course | None] = [None] * len(before)
         length = self._base[axis]
         for more in (*_INCREMENTS, length):
-            if self._takes(longer := _with(self._base, axis, length + more)):
+            if self.takes(longer := _with(self._base, axis, length + more)):
                 pairs = zip(before, self.results(longer), strict=True)
                 found = [_grown(old.shape, new.shape, more) for old, new in pairs]
                 # Where the strides do not divide the increment, the scale is a little off.
@@ -190,7 +191,7 @@ class Sizes:
             return [_by_position(spec.shape, self._base, axis) for spec in before]
         return found
 
-    def _takes(self, size: Shape) -> bool:
+    def takes(self, size: Shape) -> bool:
         return self._specs_at(size) is not None
 
     def _specs_at(self, size: Shape) -> list[Spec] | None:
@@ -212,9 +213,19 @@ class Sizes:
         zeros = list(map(np.zeros, self.shapes_at(size), self.dtypes))
         return [Spec(values.shape, values.dtype) for values in self.run(zeros)]
 
-    def _inference(self, raw: bool) -> tuple[Hashable, StepFunction]:
-        masks = [None] * len(self._given)
-        key, infer = inference(self.model, masks, self.model.activation_names(raw), self._device)
+    def _twin(self) -> Runnable:
+        """Hand-written code may keep what it computes, and in a recording that has no values."""
+        if self.model.plan_key() is not None:
+            return self.model
+        shared = {id(variable): variable for variable in self.model.variables().values()}
+        try:
+            return copy.deepcopy(self.model, shared)
+        except (TypeError, copy.Error) as error:
+            raise RecordingError(f"the model cannot be copied: {error}") from error
+
+    def _inference(self, model: Runnable, *, raw: bool = False) -> tuple[Hashable, StepFunction]:
+        activations = model.activation_names(raw or self._raw)
+        key, infer = inference(model, [None] * len(self._given), activations, self._device)
 
         def at_any_size(arrays: Sequence[Array]) -> Sequence[Array]:
             with in_mode(any_lengths=True):

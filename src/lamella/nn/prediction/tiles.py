@@ -27,13 +27,17 @@ def needs_tiling(
     large = any(math.prod(getattr(item, "shape", ())[1:]) >= _LARGE_SAMPLE for item in items)
     if not (lazy or large) or not model.built or model.carries_state():
         return False
-    try:
+    with suppress(Exception):  # Then the usual way will say what is wrong, or end in padding.
         tiling = Tiling(model, x, raw, batch_size, device)
         if tiling.has_new_axes:
             return lazy
-        return large and (tiling.sizes.can_be_recorded() if lazy else not tiling.fits_at_once())
-    except LamellaError:  # The usual way will say what is wrong, or end in padding.
-        return False
+        if any(is_lazy(item) and not hasattr(item, "__array__") for item in items):
+            return True
+        if large and lazy:
+            sizes = tiling.sizes
+            return sizes.can_be_recorded() and (sizes.takes(sizes.size) or tiling.can_pad())
+        return large and not tiling.fits_at_once()
+    return False
 
 
 def needs_padding(

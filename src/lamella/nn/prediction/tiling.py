@@ -8,23 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from lamella.compiler.planner import make_plan
-from lamella.core import checks, memory
+from lamella.core import checks
 from lamella.core.array import Spec
-from lamella.core.devices import CUDA
 from lamella.core.dtypes import Buffer, Shape
-from lamella.core.errors import (
-    ArgumentError,
-    OutOfMemoryError,
-    ShapeError,
-    UnknownSizeError,
-)
+from lamella.core.errors import ArgumentError, OutOfMemoryError, ShapeError, UnknownSizeError
 from lamella.core.notices import log_notice
 from lamella.nn.graph.names import by_name
 from lamella.nn.mode import in_mode
 from lamella.nn.prediction.batches import ACTIVATIONS
 from lamella.nn.prediction.blending import Blending
 from lamella.nn.prediction.blocks import Block
+from lamella.nn.prediction.room import fits, peak, room_for
 from lamella.nn.prediction.samples import as_batch, is_lazy, read_padded
 from lamella.nn.prediction.sizes import Sizes
 from lamella.nn.runnable import Runnable
@@ -33,10 +27,6 @@ from lamella.parallel.tiles.forms import Box
 from lamella.parallel.tiles.running import Reader, Share, Tiles
 from lamella.parallel.tiles.stages import Obstacle, Stages, stages_of
 
-# For less, it is not worth asking how much memory there is.
-_SURELY_FITS = 2**26
-#: The rest of the free memory is for the allocator, the threads and whoever reads and writes.
-_SHARE_OF_ROOM = 0.85
 #: The elements in a batch of windows or of padded samples.
 _BATCH_ELEMENTS = 2**17
 #: Exact tiles may have so many times the cells of the caller's, since fewer are faster.
@@ -85,8 +75,9 @@ class Tiling:
     def fits_at_once(self) -> bool:
         """With all its results. A `batch_size` that is too large is the caller's to change."""
         sizes = self.sizes
-        results = self._count * sum(x.spec.nbytes for x in sizes.program(sizes.size).results)
-        return self._fits(sizes.size, results if self._count > 1 else 0)
+        specs = sizes.remembered("specs", lambda: sizes.program(sizes.size).results, rough=True)
+        results = self._count * sum(value.spec.nbytes for value in specs)
+        return fits(sizes, sizes.size, more=results if self._count > 1 else 0)
 
     def can_pad(self) -> bool:
         """Whether the model refuses the sample's size, but takes it with padding."""
@@ -111,11 +102,12 @@ class Tiling:
             self._check_known()
         other = [axis for axis, n in enumerate(sizes.declared) if n not in (None, size[axis])]
         if not any(map(sizes.is_rigid, other)) and (recordable or not self._tile):
-            self._padded = sizes.fitted(size)
-            if (specs := sizes.cropped(self._padded)) is None:
-                sizes.results(size)  # Padding is no remedy, so the model says what is wrong.
-            self._specs = specs or []
-        else:
+            try:
+                self._padded, self._specs = self._whole()
+            except ArgumentError:
+                if not self._tile:  # Windows may still serve, as for a table of positions.
+                    raise
+        if self._padded is None:
             self._specs = Blending(sizes, self._window(self._tile), None).specs
         if self._tile:
             self._local()  # It raises if the model cannot be tiled.
@@ -126,10 +118,10 @@ class Tiling:
         names, whole = self._model.graph.output_names, self._padded
         if not self._count:
             return
-        if whole is not None and not self._tile and self._fits(whole, 0, untouched):
+        if whole is not None and not self._tile and fits(self.sizes, whole, untouched=untouched):
             shares = self._whole_samples(whole)
         else:
-            shares = self._in_parts(self._room(untouched))
+            shares = self._in_parts(room_for(self.sizes, untouched))
         for slot, region, values, done in shares:
             limits = (self._count, *self._specs[slot].shape[1:])
             key = [slice(a[0], min(a[-1] + 1, n)) for a, n in zip(region, limits, strict=True)]
@@ -203,7 +195,7 @@ class Tiling:
                     f"holds {spec.dtype} values; let the model give scores instead"
                 )
         window = self._window(tile)
-        while not tile and not sizes.opaque and self._peak(window) > room / 2:
+        while not tile and not sizes.opaque and peak(sizes, window) > room / 2:
             axis = max(self._cut_axes(), key=window.__getitem__)
             smaller = self._window((*window[:axis], window[axis] // 2, *window[axis + 1 :]))
             if smaller == window or smaller[axis] < _SMALLEST_WINDOW:
@@ -216,10 +208,17 @@ class Tiling:
                 f"for the whole sample{remedy}"
             )
         blending, batch = Blending(sizes, window, self._specs), self._batch(window)
-        left = room // 2 if sizes.opaque else room - batch * self._peak(window)
+        left = room // 2 if sizes.opaque else room - batch * peak(sizes, window)
         return partial(blending.run, activate=self._activated, memory=left, batch=batch)
 
     # What they ask.
+
+    def _whole(self) -> tuple[Shape, list[Spec]]:
+        """The size with its padding, and the outputs without."""
+        sizes = self.sizes
+        padded = sizes.fitted(sizes.size)
+        # Where padding is no remedy, the model says what is wrong.
+        return padded, sizes.cropped(padded) or sizes.results(sizes.size)
 
     def _check_known(self) -> None:
         """Unasked, we do not pad where the original of an imported net has an answer of its own."""
@@ -248,7 +247,7 @@ class Tiling:
         )
         if tile or sizes.opaque or self._padded is None:
             raise ShapeError(refusal)
-        needed = _megabytes(self._peak(self._padded))
+        needed = _megabytes(peak(sizes, self._padded))
         raise OutOfMemoryError(f"cannot allocate {needed} for a step of the model, and {refusal}")
 
     def _window(self, tile: Shape | None) -> Shape:
@@ -278,37 +277,6 @@ class Tiling:
             return self._batch_size or 1
         elements = sum(map(math.prod, self.sizes.shapes_at(size)))
         return self._batch_size or max(_BATCH_ELEMENTS // (elements or 1), 1)
-
-    def _room(self, untouched: int) -> int:
-        """It is rounded down, so that the choice of tiles does not follow every small change."""
-        free = memory.room(untouched) + self._model.predict_planner.held_bytes
-        room = int(_SHARE_OF_ROOM * free)
-        return room - room % 2 ** max(room.bit_length() - 5, 0)
-
-    def _fits(self, size: Shape, more: int, untouched: int = 0) -> bool:
-        if self.sizes.opaque or not size:
-            return True
-        bound = self.sizes.remembered(("bound", size), partial(self._bound, size), rough=True)
-        if bound + more <= _SURELY_FITS:
-            return True
-        room = self._room(untouched) - more
-        return bound <= room or self._peak(size) <= room
-
-    def _bound(self, size: Shape) -> int:
-        """All values together. A GPU's memory is not ours to count."""
-        calls = self.sizes.program(size).calls
-        if any(call.origin.device == CUDA for call in calls):
-            return 0
-        return 2 * sum(value.spec.nbytes for call in calls for value in call.outputs)
-
-    def _peak(self, size: Shape) -> int:
-        def planned() -> int:
-            program = self.sizes.program(size)
-            plan = make_plan(program, self._model.predict_planner.options)
-            results = sum(value.spec.nbytes for value in program.results)
-            return plan.placement.nbytes + plan.constant_bytes + results
-
-        return self.sizes.remembered(("peak", size), planned, rough=True)
 
 
 def _exact_tiles(stages: Stages, room: int, most_cells: int | None) -> Tiles | None:

@@ -5,7 +5,7 @@ Nothing is timed, and the number of threads plays no part, so that the choice is
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,14 +15,14 @@ from lamella.parallel.tiles.stages import Operand, Part, Stage, Stages
 from lamella.parallel.tiles.sweeps import Sweep, count
 
 # Seconds. Only their ratios matter.
-_FLOP, _BYTE, _CALL, _PLAN_OF_CALL, _PLAN_OF_PRODUCT = 4e-12, 1e-10, 1e-4, 6e-4, 3e-3
+_FLOP, _BYTE, _CALL, _PLAN_OF_CALL, _PLAN_OF_PRODUCT = 4e-12, 1e-10, 2e-4, 6e-4, 3e-3
 # Kernels work on runs of about so many cells along each axis.
 _RUN = 4
 _PAGE_BYTES = 4096
-#: So much more memory is worth taking to halve the time.
-_MEMORY_WORTH_HALF = 2**32
+#: So many bytes are worth taking to halve the time, and so many for a caller who names a tile.
+_WORTH_HALF, _WORTH_HALF_WITH_TILE = 2**33, 2**31
 # A plan holds its weights in transformed forms, which are larger.
-_COPIES_OF_WEIGHTS = 6
+_COPIES_OF_WEIGHTS = 4
 _MOST_SPARE = 2**28
 # The tables of a resampling kernel grow with a step's length.
 _LONGEST_STEP = 2**16
@@ -59,13 +59,20 @@ def choose(stages: Stages, memory: int, most_cells: int | None = None) -> Choice
         for cut, (axis, own) in enumerate(zip(axes, options, strict=True))
     ]
     seconds, nbytes = _seconds(stages, links, figures), _bytes(stages, links, figures)
+    weights = {value for call in stages.program.calls for value in call.reads if value.storage}
+    packed = _COPIES_OF_WEIGHTS * sum(value.spec.nbytes for value in weights)
+    nbytes = nbytes + packed
+    # With no room for those of other plans, most tiles have to transform the weights anew.
+    tiles = math.prod(each.steps for each in figures)
+    seconds = seconds + (nbytes + packed > memory) * tiles * packed * 2 * _BYTE
     cells = math.prod(each.step for each in figures)
     allowed = nbytes <= memory
     if not allowed.any():
         return None
     if most_cells is not None:
         allowed &= cells <= max(most_cells, np.where(allowed, cells, np.inf).min())
-    cost = np.where(allowed, seconds * (1 + nbytes / _MEMORY_WORTH_HALF), np.inf)
+    worth = _WORTH_HALF if most_cells is None else _WORTH_HALF_WITH_TILE
+    cost = np.where(allowed, seconds * (1 + nbytes / worth), np.inf)
     best = np.unravel_index(cost.argmin(), cost.shape)
     cuttings = tuple(own[at] for own, at in zip(options, best, strict=True))
     return Choice(cuttings, int(nbytes[best]), min(memory - int(nbytes[best]), _MOST_SPARE))
@@ -129,7 +136,7 @@ class _Axis:
         self._scales = np.array([float(x.scales[cut]) for x in makers])
         first = stages.results[0]
         reached = first.form.unfolded[first.form.places[cut]] / stages.scales[first.value][cut]
-        middle = int(min(reached, self._size) / 2 // period) * period
+        middle = min(int(reached), self._size) // 2 // period * period
         inner = Sweep(stages, cut, range(middle, middle + 2 * period + 1, period))
         self._halo = self._beyond_period(inner)
         self._halo_at_start = self._beyond_period(Sweep(stages, cut, (0, period)))
@@ -233,7 +240,7 @@ def _bytes(stages: Stages, links: Sequence[_Link], figures: Sequence[_Figures]) 
     sizes = math.prod(each.widest for each in figures) * per_cell
     order = {stage: position for position, stage in enumerate(stages.stages)}
     # What is kept along an axis spans the whole section along those within it.
-    kept: Buffer = sum(
+    kept: Any = sum(
         math.prod([*(x.widest for x in figures[:cut]), *(x.span for x in figures[cut + 1 :])])
         * figures[cut].lag
         * per_cell
@@ -248,12 +255,10 @@ def _bytes(stages: Stages, links: Sequence[_Link], figures: Sequence[_Figures]) 
         changes[first] += sizes[..., item]
         changes[last + 1] -= sizes[..., item]
     share = math.prod(each.step for each in figures) / math.prod(stages.size)
-    weights: set[Value] = {x for call in stages.program.calls for x in call.reads if x.storage}
     total: Buffer = (
         changes.cumsum(0).max(0)
         + arena
         + kept.sum(-1)
         + 3 * share * sum(value.spec.nbytes for value in _ends(stages))
-        + _COPIES_OF_WEIGHTS * sum(value.spec.nbytes for value in weights)
     )
     return total

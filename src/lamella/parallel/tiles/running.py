@@ -4,6 +4,7 @@ import itertools
 import math
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ import numpy as np
 from lamella.compiler.planner import Planner
 from lamella.compiler.program import Program
 from lamella.core.dtypes import Buffer
+from lamella.core.errors import OutOfMemoryError
 from lamella.parallel.placement import Region
 from lamella.parallel.tiles.choice import Choice
 from lamella.parallel.tiles.forms import Box
@@ -69,9 +71,12 @@ class Tiles:
                     planner.trim(spare)  # Each shape of tile may want the weights in another form.
                 seen.add(latest := kind)
                 inputs = [held[x] if x.tile else read(slot_of(x.value), x.box) for x in turn.pieces]
-                results = planner.run_program(
-                    turn.key, turn.program, common + inputs, rivals=len(seen)
-                )
+                run = partial(planner.run_program, turn.key, turn.program, rivals=len(seen))
+                try:
+                    results = run(common + inputs)
+                except OutOfMemoryError:  # It was only an estimate, and others use memory too.
+                    planner.trim(spare := 0, 0)
+                    results = run(common + inputs)
                 held.update(zip(turn.kept, results[len(turn.regions) :], strict=True))
                 del inputs, results[len(turn.regions) :]
             for piece in turn.freed:

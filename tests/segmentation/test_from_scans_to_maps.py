@@ -115,6 +115,13 @@ def test_tiles_give_the_interpolated_logits_of_the_whole(trained, monkeypatch, s
     np.testing.assert_array_equal(found[clear], np.array(plan.labels)[resized.argmax(0)][clear])
 
 
+def test_other_units_are_pointed_out(trained, caplog):
+    model = lm.load(trained / "runs/net/model.lamella")
+    for gain in (1, 30):
+        lm.segmentation.label_map(model, scan(0, gain=gain, extent=8)[0])
+        assert ("If its units differ" in caplog.text) == (gain > 1)
+
+
 def test_no_input_and_no_true_map_is_replaced(folder):
     Path("links").mkdir()
     Path("links/s10.nii.gz").symlink_to(Path("new/s11.nii.gz").absolute())

@@ -30,7 +30,7 @@ from lamella.data.scans.grid import slabs
 from lamella.nn import Model
 from lamella.parallel import world
 from lamella.segmentation.plan import Plan
-from lamella.segmentation.preparation import scaled
+from lamella.segmentation.preparation import check_units, scaled
 from lamella.segmentation.progress import Meter
 from lamella.train.metrics.metric import largest_channel
 
@@ -123,6 +123,7 @@ def class_map(
             f"the model takes {channels} channel(s) on {len(space)} axes, but {image.origin} has "
             f"{image.channels} on {image.grid}"
         )
+    check_units(image, plan)
     allowed, upright = min(budget(memory), _MOST_BYTES), image.grid.canonical()
     seen = scaled(image, plan).at(plan.spacing).cached(allowed)
     result = blank(upright, 1, np.min_scalar_type(len(plan.labels or ()) - 1), allowed)

@@ -9,6 +9,7 @@ import numpy as np
 
 from lamella.core.dtypes import FLOAT32, FLOAT64, Buffer
 from lamella.core.errors import ArgumentError
+from lamella.core.notices import log_notice
 from lamella.data.scans import Case, Scan
 from lamella.segmentation.plan import RANGE, ROBUST, STANDARD, Plan, Window
 
@@ -17,6 +18,8 @@ IGNORED = -1
 
 # A scan's mean and spread are measured on about so many voxels.
 _SAMPLED = 2**18
+# Even a narrow window holds more than this share of a scan.
+_LEAST_INSIDE = 0.01
 # With more zeros than this, a scan has been masked, as a brain's often is.
 _MASKED_SHARE = 0.25
 # The share of the voxels at each end that is clipped before the spread is measured, and how many
@@ -48,13 +51,32 @@ def apply_windows(windows: Sequence[Window], values: Buffer) -> Buffer:
 
 def own_windows(image: Scan) -> list[dict[str, Window]]:
     """By channel and by kind of scaling, those that follow from this scan's own values."""
-    grid = image.grid.canonical()  # So that the same voxels count, however the file is turned.
-    step = math.ceil((math.prod(grid.shape) / _SAMPLED) ** (1 / grid.dims))
-    upright, parts = image.on(grid, labels=True), []
-    for first in range(0, grid.shape[0], step):
-        plane = upright.values((slice(first, first + 1), *(slice(0, n) for n in grid.shape[1:])))
-        parts.append(plane[:, 0, *[slice(None, None, step)] * (grid.dims - 1)].astype(FLOAT64))
-    return [_windows_of(values) for values in np.stack(parts, 1).reshape(image.channels, -1)]
+    return list(map(_windows_of, _sampled(image)))
+
+
+def _sampled(image: Scan) -> Buffer:
+    """(channels, voxels) on a coarser grid, which is the same however the file is turned."""
+    grid = image.grid.canonical()
+    step, parts = math.ceil((math.prod(grid.shape) / _SAMPLED) ** (1 / grid.dims)), []
+    for box, block in image.on(grid, labels=True).blocks():
+        part = block[:, *(slice(-each.start % step, None, step) for each in box)]
+        parts.append(part.reshape(image.channels, -1).astype(FLOAT64))
+    return np.concatenate(parts, axis=1)
+
+
+def check_units(image: Scan, plan: Plan) -> None:
+    """Tells of a scan that lies outside a fixed window, in which the net would see nothing."""
+    scalings: Any = plan.scaling
+    fixed = {channel: x for channel, x in enumerate(scalings) if isinstance(x, Window)}
+    values = _sampled(image) if fixed else np.empty(0)
+    for channel, window in fixed.items():
+        inside = (values[channel] >= window.low) & (values[channel] <= window.high)
+        if inside.mean() < _LEAST_INSIDE:
+            log_notice(
+                f"Nearly all of {image.origin} lies outside {window.low:g} to {window.high:g}, "
+                "where the training scans' structures were. If its units differ, its labels are "
+                'wrong; convert it, or train with scaling = "standard".'
+            )
 
 
 def _windows_of(values: Buffer) -> dict[str, Window]:
@@ -87,22 +109,25 @@ def _fills(inside: Buffer) -> bool:
 def class_numbers(case: Case, plan: Plan) -> Scan:
     """Its label map with 0, 1, ... for the plan's labels, and IGNORED for `ignore` and NaN."""
     assert case.label is not None and plan.labels is not None
-    values = np.array([*plan.labels, *[plan.ignore] * (plan.ignore is not None)])
-    dtype = np.min_scalar_type(-len(values))
-    numbers = np.where(np.arange(len(values)) < len(plan.labels), np.arange(len(values)), IGNORED)
-    numbers, origin = numbers.astype(dtype), case.label.origin
+    labels, origin = plan.labels, case.label.origin
+    numbers = {label: number for number, label in enumerate(labels)}
+    numbers |= {} if plan.ignore is None else {plan.ignore: IGNORED}
+    values = np.array(sorted(numbers))
+    table = np.array(
+        [numbers[value] for value in values.tolist()], np.min_scalar_type(-len(values))
+    )
 
     def numbered(block: Buffer) -> Buffer:
-        result, found = np.full(block.shape, IGNORED, dtype), block != block
-        for value, number in zip(values.tolist(), numbers, strict=True):
-            members = block == value
-            found |= members
-            np.copyto(result, number, where=members)
-        if not found.all():
+        result = np.zeros(block.shape, table.dtype)
+        given = block[others := block != labels[0]]  # Most of a map is background.
+        places = np.searchsorted(values, given).clip(max=len(values) - 1)
+        known = values[places] == given
+        if (unknown := ~known & (given == given)).any():
             raise ArgumentError(
-                f"{origin} has the label {block[~found][0]:g}, which is not among {plan.labels}; "
-                "if it marks voxels that were not labelled, give it as `ignore`"
+                f"{origin} has the label {given[unknown][0]:g}, which is not among {labels}; "
+                "if it marks voxels that were not labelled, train with it as `ignore`"
             )
+        result[others] = np.where(known, table[places], IGNORED)
         return result
 
-    return case.label.mapped(numbered, dtype=dtype)
+    return case.label.mapped(numbered, dtype=table.dtype)

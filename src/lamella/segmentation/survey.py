@@ -37,31 +37,33 @@ def survey(case: Case, plan: Plan, scans: int) -> Survey:
     found = Survey(grid, np.zeros(classes), np.zeros((classes, grid.dims)), own_windows(case.image))
     most = min(max(_MOST_IN_ALL // (scans * classes * image.channels), 16), _MOST_OF_A_CLASS)
     counts = [(case.label_counts or {}).get(label, 0) for label in plan.labels or ()]
-    generator, parts = np.random.default_rng(0), {number: [] for number in range(classes)}  # type: ignore[var-annotated]
+    generator = np.random.default_rng(0)
+    parts: dict[int, list[Buffer]] = {}
     for box, (block,) in labels.blocks():
-        inside = np.flatnonzero(block > 0)
-        if not len(inside):
+        if not len(inside := np.flatnonzero(block > 0)):
             continue
-        members, places = block.ravel()[inside], np.array(np.unravel_index(inside, block.shape))
-        found.voxels += np.bincount(members, minlength=classes)
+        members, values = block.ravel()[inside], image.read(box)
+        sizes = np.bincount(members, minlength=classes)
+        found.voxels += sizes
         for axis in range(grid.dims):
-            before = (
-                block.ravel()[inside - math.prod(block.shape[axis + 1 :])]
-                if block.shape[axis] > 1
-                else -1
+            found.runs[:, axis] += np.bincount(_starts_of_runs(block, axis), minlength=classes)
+        by_class = np.split(inside[np.argsort(members, kind="stable")], sizes.cumsum())
+        for number in np.flatnonzero(sizes).tolist():
+            chosen = generator.choice(
+                by_class[number], math.ceil(most * sizes[number] / counts[number])
             )
-            starts = (places[axis] == 0) | (before != members)
-            found.runs[:, axis] += np.bincount(members[starts], minlength=classes)
-        values = image.read(box)
-        for number in np.unique(members).tolist():
-            own = places[:, members == number]
-            wanted = math.ceil(most * own.shape[1] / counts[number])
-            own = own[:, generator.integers(own.shape[1], size=wanted)]
-            near = own + generator.integers(-_REACH, _REACH + 1, own.shape)
+            places = np.array(np.unravel_index(chosen, block.shape))
+            near = places + generator.integers(-_REACH, _REACH + 1, places.shape)
             near = near.clip(0, np.array(block.shape)[:, None] - 1)
-            parts[number].append(values[:, *own])
-            parts[0].append(values[:, *near[:, block[*near] == 0]])
-    for number, each in parts.items():
-        if each and (values := np.concatenate(each, axis=1, dtype=FLOAT64)).size:
-            found.intensities[number] = values
+            parts.setdefault(number, []).append(values[:, *places])
+            parts.setdefault(0, []).append(values[:, *near[:, block[*near] == 0]])
+    found.intensities = {k: np.concatenate(each, 1, dtype=FLOAT64) for k, each in parts.items()}
     return found
+
+
+def _starts_of_runs(block: Buffer, axis: int) -> Buffer:
+    """The class of each voxel at which a line along this axis enters a structure."""
+    lines = np.moveaxis(block, axis, 0)
+    starts = lines > 0
+    starts[1:] &= lines[1:] != lines[:-1]
+    return np.asarray(lines[starts])

@@ -89,9 +89,7 @@ def outcome(case, folder, as_layers=None):
     pairs = zip(arrays, loaded.graph.inputs, strict=True)
     arrays = [x[:, None] if x.ndim == len(item.data_shape) else x for x, item in pairs]
     if batch_axis is None:  # Another sample goes in front, and must not matter.
-        arrays = [
-            np.concatenate([np.flip(x) if x.dtype.kind == "f" else x, x]) for x in arrays
-        ]
+        arrays = [np.concatenate([np.flip(x) if x.dtype.kind == "f" else x, x]) for x in arrays]
     found = loaded.predict(arrays if arrays[1:] else arrays[0])
     for actual, given in zip(found.values() if outputs[1:] else [found], outputs, strict=True):
         # Half precision is computed in float32, and so is not rounded as expected.

@@ -70,7 +70,8 @@ def net(name):
         masks = {key: scattered_mask(4, x.shape[2]) for key, x in given if x.ndim == 3}
         calls += padded_calls(model, inputs, masks)
         model.masked_inputs = tuple(masks)
-    return Case(model, calls)
+    # The default would give each thread a workspace of up to 128 MiB to fill with junk.
+    return Case(model, calls, {"max_length": 24} if free and name != "deep_sets" else {})
 
 
 def settings(name):
@@ -235,9 +236,9 @@ def events():
     features = ["MET_pt", "Jet_{pt,eta,phi,mass}[Jet_pt > 60]", "Track_{pt,eta,phi,dxy}"]
     model, batch = _trained("signal.root", "--label", "HLT_IsoMu24", "--features", *features)
     assert not batch.mask["Jet"].any(1).all()
-    return Case(
-        model, padded_calls(model, [batch.x[x] for x in model.graph.input_names], batch.mask)
-    )
+    inputs = [batch.x[name] for name in model.graph.input_names]
+    longest = max(mask.shape[1] for mask in batch.mask.values())
+    return Case(model, padded_calls(model, inputs, batch.mask), {"max_length": longest})
 
 
 def table():

@@ -126,6 +126,15 @@ def test_padding_passes_over_sizes_at_which_the_output_is_rounded_up():
     assert_close(model.predict(x), expected)
 
 
+def test_a_declared_length_stays_while_a_free_one_is_padded():
+    x = nn.Input((2, 3, None))
+    y = nn.Upsample((1, 2))(nn.MaxPool((1, 2))(x))
+    model = nn.Model(x, nn.Conv(1, (3, 1))(nn.Add()(x, y)))
+    values = normal(1, 2, 3, 7)
+    expected = model.predict(np.pad(values, [(0, 0)] * 3 + [(0, 1)]))[..., :7]
+    assert_close(model.predict(values), expected)
+
+
 def test_padding_hides_no_other_mistake():
     with pytest.raises(ShapeError, match="larger than the input"):
         chain(1, nn.Conv(2, 7)).predict(normal(1, 2, 5))

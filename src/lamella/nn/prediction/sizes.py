@@ -119,7 +119,7 @@ class Sizes:
         """This size if the model takes it, and else the next multiple of its strides."""
         if self.takes(size):
             return size
-        free = [axis not in self._rigid for axis in range(len(size))]
+        free = [n != fixed for n, fixed in zip(size, self.declared, strict=True)]
 
         def rounded(multiples: Sequence[int], more: int = 0) -> Shape:
             lines = zip(size, multiples, free, strict=True)

@@ -34,7 +34,7 @@ def read(
         checks.integer("batch_axis", batch_axis, 0)
     if as_layers is not None:
         checks.flag("as_layers", as_layers)
-    file = File(path, batch_axis)
+    file = File(path, batch_axis, thorough=bool(as_layers))
     model = _model_of(file, input_shape, as_layers, custom_layers(layers))
     _set_names(model, file)
     if file.lengths and len(model.graph.inputs) < len(file.all_inputs):

@@ -38,7 +38,9 @@ _MOST_NODES = 10 * limits.MAX_LAYERS
 
 
 class File:
-    def __init__(self, path: Path, batch_axis: int | None) -> None:
+    def __init__(self, path: Path, batch_axis: int | None, thorough: bool) -> None:
+        """If `thorough`, a failure to make layers names all that is in the way, at more cost."""
+        self._thorough = thorough
         content = limits.read_model(path)
         try:
             self.proto = onnx.ModelProto.FromString(content)
@@ -123,7 +125,7 @@ class File:
             **starts,
         }
         reader, budget = self.array_reader(), Budget(self.stored_numbers)
-        net = Net(values, self.opset, reader, budget, WeightSharing(self.proto))
+        net = Net(values, self.opset, reader, budget, WeightSharing(self.proto), self._thorough)
         if any(item.code == onnx.TensorProto.DOUBLE for item in declared.values()):
             net.dtype = FLOAT64
         net.convert(self._nodes, CONVERTERS, most=_MOST_NODES)

@@ -8,9 +8,9 @@ import numpy as np
 
 from lamella import nn
 from lamella.core.dtypes import FLOAT32, Buffer, DType
-from lamella.core.errors import FormatError
+from lamella.core.errors import FormatError, LamellaError
 from lamella.formats import limits
-from lamella.formats.importing import Builder
+from lamella.formats.importing import UNREADABLE, Builder
 from lamella.formats.onnx.reader import tensors
 from lamella.formats.onnx.reader.arrays import ArrayReader
 from lamella.formats.onnx.reader.operation import Operation
@@ -51,10 +51,11 @@ class Net(Builder):
         array_reader: ArrayReader,
         budget: Budget,
         sharing: WeightSharing,
+        thorough: bool,
     ) -> None:
         super().__init__(values)
         self.opset, self.array_reader, self.budget = opset, array_reader, budget
-        self.sharing = sharing
+        self.sharing, self._thorough = sharing, thorough
         self.dtype: DType = FLOAT32
         self.prober = Prober()
         #: What a padded or broadcast Tensor was made from, for the nodes that can use that.
@@ -65,6 +66,11 @@ class Net(Builder):
         self.first_channels: set[Group] = set()
         self._known: dict[Hashable, Any] = {}
         self._calls = 0
+
+    def refuse(self, reason: str | LamellaError) -> None:
+        super().refuse(reason)
+        if not self._thorough:
+            self._refusals.raise_if_any(UNREADABLE, FormatError)
 
     def add(self, layer: nn.Layer, *parents: nn.Symbol, **weights: Any) -> nn.Symbol:
         self._calls += 1

@@ -15,7 +15,7 @@ def exported(net, example, path, names, axes, **options):
     if axes and options["dynamo"]:
         options["dynamic_shapes"] = (dict.fromkeys(axes, torch.export.Dim.DYNAMIC),) * len(names)
     elif axes:
-        options["dynamic_axes"] = dict.fromkeys(names, {axis: f"axis_{axis}" for axis in axes})
+        options["dynamic_axes"] = {name: {axis: f"axis_{axis}" for axis in axes} for name in names}
     with warnings.catch_warnings(action="ignore"):
         torch.onnx.export(net.eval(), example, path, input_names=names, verbose=False, **options)
     return lm.load(path)
@@ -27,7 +27,7 @@ def tagger(kind, folder, axes=(0, 2), batch=2, **options):
     for values in net.state_dict().values():
         if values.is_floating_point():
             values += 0.2 * torch.rand_like(values)
-    return net, exported(net, example, folder / "net.onnx", kind.names, axes, **options)
+    return net, exported(net, example, folder / "net.onnx", [*kind.names], axes, **options)
 
 
 def assert_like(net, run, inputs):

@@ -1,6 +1,7 @@
 """ONNX's own test cases for each operator that is read. docs/formats/onnx.md has the counts."""
 
 import importlib
+import os
 import pkgutil
 import re
 import warnings
@@ -104,12 +105,7 @@ def outcome(case, folder, as_layers=None):
 
 
 def test_no_case_is_wrong_and_the_page_has_the_counts(cases, tmp_path):
-    results, whole = {}, {}
-    for case in cases:
-        results[case.name] = outcome(case, tmp_path)
-        if kind_of(case) in CONVERTERS and "Cast" not in kind_of(case):
-            whole[case.name] = outcome(case, tmp_path, as_layers=False)
-    assert [name for name, verdict in whole.items() if verdict == "wrong"] == []
+    results = {case.name: outcome(case, tmp_path) for case in cases}
     assert {kind_of(case) for case in cases} == set(filter(onnx.defs.has, TESTED))
     assert [name for name, verdict in results.items() if verdict == "wrong"] == []
     counts = Counter(results.values())
@@ -124,6 +120,15 @@ def test_no_case_is_wrong_and_the_page_has_the_counts(cases, tmp_path):
         )
     else:  # Each release has another number of cases.
         assert counts["passed"] / len(cases) > 0.9 * int(passed) / int(total)
+
+
+def test_an_export_that_has_layers_is_also_right_as_one_graph(cases, tmp_path):
+    """The main suite takes a sample of them, and `make test-export` takes all."""
+    chosen = [case for case in cases if kind_of(case) in CONVERTERS]
+    chosen = chosen[:: 1 if os.environ.get("LAMELLA_ALL_SAMPLES") else 4]
+    results = {case.name: outcome(case, tmp_path, as_layers=False) for case in chosen}
+    assert [name for name, verdict in results.items() if verdict == "wrong"] == []
+    assert Counter(results.values())["passed"] > 0.6 * len(chosen)
 
 
 def test_the_page_lists_the_operators():

@@ -263,6 +263,18 @@ def test_a_final_activation_is_that_of_the_model(last, options, activation, tmp_
     assert_agree(model.predict(x), runtime_answers(path, x)[0])
 
 
+def test_probabilities_are_not_made_twice_behind_a_reshape(load):
+    def net(last):
+        nodes = [node("Sin", "x", "z"), node("MatMul", "z w", "h"), node(last, "h", "p")]
+        return load(made([*nodes, node("Flatten", "p")], [B, 1, 2], w=np.eye(2)))
+
+    model, x = net("Sigmoid"), normal(3, 1, 2)
+    assert model.output_activation == "sigmoid"
+    assert_agree(model.predict(x), 1 / (1 + np.exp(-np.sin(x[:, 0]))))
+    with pytest.raises(ArgumentError, match="twice; leave it out of the exported net"):
+        lm.Trainer(net("Softmax"), "cross_entropy").step(x, [0, 1, 0])
+
+
 def test_a_batch_size_that_the_exporter_wrote_in_does_not_bind(load):
     model = load(made([node("Concat", "c x", axis=1)], [B, 1], c=[[1.0, 2]] * 5))
     assert model.predict([[3], [4]]).tolist() == [[1, 2, 3], [1, 2, 4]]

@@ -42,7 +42,7 @@ def _activation_in_inference(model: nn.Model, layer: nn.Layer | None) -> str | N
 def ends_in_custom_layer(model: nn.Model, output: int) -> bool:
     """Such a layer shows what it does only on the tape."""
     layer = last_layer(model, output)
-    if isinstance(layer, nn.TorchGraph | nn.TorchOutput):
+    if isinstance(layer, nn.TorchGraph | nn.TorchOutput | nn.OnnxGraph):
         return True
     return layer is not None and not is_built_in(layer.forward)
 
@@ -52,6 +52,7 @@ def check_tape(model: nn.Model, output: int, y: Variable) -> None:
         layer = last_layer(model, output)
         own = layer is not None and not is_built_in(layer.forward)
         place = f"{type(layer).__name__}.forward" if own else "the PyTorch module"
+        place = "the exported net" if isinstance(layer, nn.OnnxGraph | nn.OnnxOutput) else place
         _refuse(model, output, kind, f"leave it out of {place}")
 
 

@@ -1,5 +1,6 @@
 """Reads a file as one layer, which runs its nodes as they are."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -24,6 +25,9 @@ from lamella.nn.interface import INPUT_DTYPES
 from lamella.onnx.graph import Graph, Node, parsed
 from lamella.onnx.program import Batching, Program
 from lamella.onnx.translation import knows
+
+#: A sigmoid may as well come after these.
+_MOVING = ("Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze")
 
 
 def as_one_graph(file: File, input_shape: Any) -> nn.Model:
@@ -82,15 +86,27 @@ def _without_activations(
     program: Program, ranks: Sequence[int]
 ) -> tuple[Graph, list[nn.Layer | None]]:
     """A final sigmoid or softmax becomes a layer, so that a loss can take the logits."""
-    graph, outputs, layers = program.graph, [], []
+    graph, layers, taken = program.graph, [], set()
     makers = {name: node for node in graph.nodes for name in node.outputs}
-    for name, ndim, batch in zip(graph.outputs, ranks, program.batching.output_axes, strict=True):
-        node = makers.get(name)
-        while node and node.kind == "Identity":
+    uses = Counter([*graph.outputs, *(name for node in graph.all_nodes() for name in node.inputs)])
+    outputs = list(graph.outputs)
+    for slot, (ndim, batch) in enumerate(zip(ranks, program.batching.output_axes, strict=True)):
+        last = makers.get(outputs[slot])
+        while last and last.kind == "Identity":
+            last = makers.get(last.inputs[0])
+        node = makers.get(outputs[slot])
+        while node and node.kind in _MOVING and uses[node.outputs[0]] == uses[node.inputs[0]] == 1:
             node = makers.get(node.inputs[0])
-        layers.append(_activation(node, ndim, batch, program.opset) if node else None)
-        outputs.append(node.inputs[0] if node and layers[-1] else name)
-    return graph._replace(outputs=tuple(outputs)), layers
+        layers.append(_activation(last, ndim, batch, program.opset) if last else None)
+        if last and layers[-1]:
+            outputs[slot] = last.inputs[0]
+        elif node and node.kind == "Sigmoid":
+            layers[-1] = nn.Sigmoid()
+            taken.add(node.outputs)
+    nodes = (
+        node._replace(kind="Identity") if node.outputs in taken else node for node in graph.nodes
+    )
+    return Graph(graph.inputs, tuple(nodes), tuple(outputs)), layers
 
 
 def _activation(node: Node, ndim: int, batch: int | None, opset: int) -> nn.Layer | None:

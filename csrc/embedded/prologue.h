@@ -14,4 +14,7 @@
 #pragma clang diagnostic ignored "-Wunused-const-variable"
 #pragma clang diagnostic ignored "-Wunused-lambda-capture"
 #pragma clang diagnostic ignored "-Wunneeded-internal-declaration"
+#else
+// GCC guesses at these, differently with each version and level of optimization.
+#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
 #endif

@@ -276,11 +276,12 @@ Tiling share_out(const Conv& conv, Direction direction, Tiling tiling, Index wor
 Choice choose_tiling(const Conv& conv, Direction direction, const Settings& settings) {
   Tiling tiling = tile_direct(conv, direction, false);
   const bool forced = settings.flag("winograd");
-  const auto winograd = settings.flag("direct") ? std::nullopt : tile_winograd(conv, direction);
-  for (const auto& other : {forced ? std::nullopt : tile_merged(conv, direction), winograd}) {
+  const auto consider = [&](const std::optional<Tiling>& other) {
     // In a near tie the plainer method wins, as the more exact.
     if (other && (forced || other->cycles < 0.95 * tiling.cycles)) tiling = *other;
-  }
+  };
+  if (!forced) consider(tile_merged(conv, direction));
+  if (!settings.flag("direct")) consider(tile_winograd(conv, direction));
   Conv exact = conv;
   exact.pairs = false;
   Choice choice;

@@ -297,13 +297,16 @@ Choice choose_tiling(const Conv& conv, Direction direction, const Settings& sett
 Tiling refitted(const Conv& conv, Tiling tiling) {
   if (!conv.any_size) return tiling;
   const Extents tile = tiling.scheme.tile();
-  for (int axis = 0; axis < 4; ++axis) {
+  bool whole = true;
+  for (int axis = 3; axis >= 0; --axis) {
     const Index targets = axis ? conv.axes[axis - 1].targets : conv.targets[0];
-    Index& extent = tiling.box[axis];
+    Index limit = tiling.box[axis];
     // A box that is a little larger is better than two small ones.
-    extent =
-        Split::even(targets, 2 * targets <= 3 * extent ? targets + tile[axis] : extent, tile[axis])
-            .size;
+    if (2 * targets <= 3 * limit) limit = round_up(targets, tile[axis]);
+    // As in the search, it takes several samples only if it has all of each.
+    if (axis == 0 && !whole) limit = 1;
+    tiling.box[axis] = Split::even(targets, limit, tile[axis]).size;
+    whole &= tiling.box[axis] >= targets;
   }
   return tiling;
 }

@@ -262,6 +262,23 @@ def test_shapes_may_change_between_batches_and_within_those_that_are_only_scored
         fitted(data, layers=unet())
 
 
+def test_whole_images_that_the_strides_do_not_divide_are_scored_as_they_are_predicted(tmp_path):
+    random = np.random.default_rng(0)
+    images = [random.normal(size=(1, *size)) for size in ((8, 8), (7, 9), (10, 5))]
+    items = [{"image": x, "label": (x > 0).astype("uint8")} for x in images]
+    model = lm.models.unet((1, None, None), 2, width=2, depth=1)
+    trainer = lm.Trainer(model, "cross_entropy", metrics=["accuracy"])
+    (record,) = trainer.fit(items[:1], validation=items[1:], out=tmp_path, report=True)
+    for item in items[1:]:
+        found = model.predict(item["image"][None])[0]
+        loss = -np.log(np.take_along_axis(found, item["label"], 0)).mean()
+        wanted = {"loss": loss, "accuracy": (found.argmax(0) == item["label"]).mean()}
+        assert trainer.evaluate([item]) == pytest.approx(wanted, rel=1e-5)
+    assert record["val_loss"] == pytest.approx(trainer.evaluate(items[1:])["loss"])
+    with pytest.raises(lm.LamellaError, match="Concat"):
+        trainer.fit(items[1:2])
+
+
 def test_sequences_of_different_lengths_are_padded_and_masked():
     samples = [(RANDOM.normal(size=(3, 2 + row)), row % 2) for row in range(9)]
     own = trainer(nn.Input((3, None), kind="sequence"), nn.GlobalAvgPool(), nn.Dense(2))

@@ -27,6 +27,7 @@ from lamella.nn.interface import (
 )
 from lamella.train.names import NO_NAMES, Names
 from lamella.train.objective import Objective
+from lamella.train.padding import checked_with_padding
 from lamella.train.step import checking, targets
 from lamella.train.step.batch import Batch
 from lamella.train.step.group import Group
@@ -51,6 +52,8 @@ class Source:
     names: Names = NO_NAMES
     #: For each input, whether it has a mask. Known once the training data has been checked.
     masked: tuple[bool, ...] = ()
+    #: Whether it is only scored, and not trained on.
+    scored: bool = False
 
     @classmethod
     def of(
@@ -89,12 +92,14 @@ class Source:
         if isinstance(given, float | np.floating):
             share = checks.number("the validation fraction", given, 0, 1)
             training, held_out = self.data.split(1 - share, shuffle=shuffle, seed=_SPLIT_SEED)
-            return replace(source, data=training), replace(source, data=held_out, label=label)
+            validation = replace(source, data=held_out, label=label, scored=True)
+            return replace(source, data=training), validation
         with checking.locating_errors(label):
             given = as_data(self.stepper, given, parts=True)
         arguments = as_arguments(self.stepper, given, "validation must be a fraction such as 0.2,")
         with checking.locating_errors(label):
-            validation = replace(Source.of(self.stepper, *arguments), names=source.names)
+            validation = Source.of(self.stepper, *arguments)
+            validation = replace(validation, names=source.names, scored=True)
             source.names.check_classes(validation.data.classes, "the training data")
             validation.check()
             if shared := self.data.shared_rows(validation.data):
@@ -117,7 +122,7 @@ class Source:
         """Training may give a model other classes and features, but a score needs its own."""
         names = Names.of_model(self.built_model())
         names.check_classes(self.data.classes, "the model")
-        return replace(self, names=names)
+        return replace(self, names=names, scored=True)
 
     def built_model(self) -> Model:
         """Before that, its inputs and outputs have no names."""
@@ -180,7 +185,9 @@ class Source:
                     checking.locating_errors(self.label, given.rows),
                     np.errstate(over="ignore"),
                 ):
-                    if whole:
+                    if self.scored and (whole or stepper.comm.size == 1):
+                        batch = checked_with_padding(stepper, given)
+                    elif whole:
                         batch = stepper.checked(given.x, given.y, given.weights, given.mask)
                     else:
                         batch = stepper.checked_samples(given, self.data)

@@ -96,6 +96,13 @@ def test_a_patch_follows_from_the_seed_and_its_number_alone():
     np.testing.assert_array_equal(everything(patches).x, everything(patch_run.patches()).x)
 
 
+def test_arrays_have_the_spacing_that_is_given():
+    layers = np.broadcast_to(np.arange(1.0, 7)[:, None, None], (6, 20, 20))
+    patches = Patches([layers], size=(6, 4, 4), spacing=(5, 1, 1), count=8)
+    turned = everything(patches.augmented(rotate=30, chance=1), seed=0).x
+    assert (turned[:, 0, :, 2, 2].round(4) == np.arange(1, 7)).all()  # Slices are not mixed.
+
+
 def test_splits_go_by_scan():
     patches = Patches([np.full((9, 9), n) for n in range(5)], size=4, count=100)
 

@@ -73,7 +73,8 @@ def prepare(config: Config, folder: Path) -> tuple[Config, training.Job, Trainer
         inputs = start or [nn.Input(shape, name=model_building.INPUT)]
         return model_building.make_model(section, inputs)
 
-    scans = load_scans(data.path, data.label)
+    deep = isinstance(plan.patch, list) and len(plan.patch) == 3
+    scans = load_scans(data.path, data.label, dims=3 if deep else None)
     held = {part: _held_out(data, part, scans) for part in ("validation", "test")}
     net = own_net if section.layers else start and own_net(None)
     seeds = {"seed": settings.seed or 0, "split_seed": data.split_seed}

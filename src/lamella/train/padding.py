@@ -1,5 +1,6 @@
 """Scoring whole images whose sizes the strides of a net do not divide, as `predict` takes them."""
 
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -18,9 +19,10 @@ def checked_with_padding(stepper: Stepper, given: Samples) -> Batch:
     try:
         return stepper.checked(given.x, given.y, given.weights, given.mask)
     except ShapeError:
-        if (padded := _padded(stepper, given)) is None:
-            raise
-    return stepper.checked(padded.x, padded.y, padded.weights, None)
+        with suppress(ShapeError):  # The first error is the one about the user's own shapes.
+            if (padded := _padded(stepper, given)) is not None:
+                return stepper.checked(padded.x, padded.y, padded.weights, None)
+        raise
 
 
 def _padded(stepper: Stepper, given: Samples) -> Samples | None:

@@ -161,6 +161,26 @@ def test_a_spacing_in_another_unit_is_refused():
         load_scans("d/i").common_spacing()
     with pytest.raises(ArgumentError, match="too far"):
         load_scans("d/l").at(0.001)
+    nifti(Path("a.nii"), blobs(30, 30, 30))
+    with pytest.raises(ArgumentError, match="too far"):
+        load_scans("a.nii").at(0.02)
+
+
+@pytest.mark.parametrize(("image", "name"), [("v{}/{{}}.png", "v2"), ("v{}_z{{:03}}.tif", "v2_z")])
+def test_numbered_pictures_are_slices_where_volumes_are_expected(image, name):
+    volumes = {n: noise(10 + n, 5, 6, dtype="uint8", seed=n) for n in (1, 2)}
+    for n, volume in volumes.items():
+        for z, plane in enumerate(volume):
+            save(f"i/{image.format(n).format(z)}", plane)
+            save(f"l/{image.format(n).format(z)}", plane // 100)
+    _, case = load_scans("i", "l", dims=3)
+    np.testing.assert_array_equal(case.image[0], volumes[2])
+    assert case.output_name == load_scans("i", dims=3, channels=1)[1].output_name == f"{name}.tif"
+    write_scan(case.output_name, case.label, case.image)
+    np.testing.assert_array_equal(tifffile.imread(case.output_name), volumes[2] // 100)
+    Path("i", image.format(1).format(4)).unlink()
+    with pytest.raises(ArgumentError, match="missing between .*3.* and .*5"):
+        load_scans("i", dims=3)
 
 
 def test_the_other_files_tell_a_thin_volume_from_channels():

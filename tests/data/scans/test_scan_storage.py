@@ -93,6 +93,16 @@ def test_only_the_needed_strips_or_tiles_of_a_tiff_are_read(tmp_path, options):
         open_scan(path).read()
 
 
+def test_an_empty_shard_is_not_taken_for_zeros(tmp_path):
+    group = zarr.create_group(tmp_path / "a.zarr")
+    array = group.create_array("raw", shape=(8, 8), dtype="f4", chunks=(2, 2), shards=(4, 4))
+    array[:] = noise(8, 8)
+    equal(open_scan(tmp_path / "a.zarr")[0], noise(8, 8))
+    (tmp_path / "a.zarr/raw/c/1/0").write_bytes(b"")
+    with pytest.raises(FormatError, match="raw/c/1/0 is empty"):
+        open_scan(tmp_path / "a.zarr")
+
+
 def test_threads_share_one_computation():
     calls = []
     scan = ArrayScan(noise(1, 50, 60)).mapped(lambda values: calls.append(1) or values).cached()

@@ -19,6 +19,7 @@ from lamella.data.on_demand import OnDemand
 from lamella.data.patches.sampler import Sampler
 from lamella.data.patches.targets import Targets
 from lamella.data.scans import Scans
+from lamella.data.scans.grid import checked_spacing
 from lamella.parallel.world import SINGLE_RANK, Communicator
 
 #: What `augmented()` does if it is told nothing. It also flips along every axis.
@@ -65,6 +66,8 @@ class Patches(OnDemand):
         targets = Targets.of(given, ignore, label_values)
         spacing = _spacing_of(given) if spacing is None else spacing
         resampled = given.at(spacing, memory, numbers=targets.labels is None)
+        #: It also stands for that of scans that give none.
+        self._spacing = None if spacing is None else checked_spacing(spacing, given.dims)
         self.sampler = Sampler(given, resampled, size, foreground, targets, total=len(given))
         if count is None:
             count = sum(-(-math.prod(x.image.grid.shape) // math.prod(size)) for x in resampled)
@@ -123,7 +126,7 @@ class Patches(OnDemand):
         flips = checks.axes(() if flip is None else flip, 2 + dims)
         if min(flips, default=2) < 2:
             raise ShapeError(f"flip={flip!r} names no axis of space; the last axis is -1")
-        spacing = (self.scans.common_spacing() or (1,) * dims)[-dims:]
+        spacing = (self._spacing or self.scans.common_spacing() or (1,) * dims)[-dims:]
         shapes: Any = {("x", None): self.shapes}
         result = copy.copy(self)
         result.augmentation = make_augmentation(shapes, flips, self.size, False, changes, spacing)

@@ -29,6 +29,8 @@ MOST_LABELS = 1000
 _MOST_VALUES_IN_A_DIGEST, _CUBE_VOXELS = 2**30, 2**18
 _MIDDLE_VOXELS = 2**15
 _LARGEST_ZOOM = 200
+# A scan may be resampled to so many times its voxels, or else to so many.
+_LARGEST_GROWTH, _MANY_VOXELS = 64, 2**31
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,7 +54,8 @@ class Case:
         """That of a label map for it: in the image's format, unless that would lose something."""
         file = next(files_of(self.image), None)
         suffix = ".npy" if file is None else result_suffix(file.stored)
-        return (self.stem or self.name) + suffix
+        flat_only = suffix.lower() == ".png" and self.image.grid.dims == 3
+        return (self.stem or self.name) + (".tif" if flat_only else suffix)
 
     @cached_property
     def label_counts(self) -> dict[int, int] | None:
@@ -166,7 +169,9 @@ class Scans:
         wanted = checked_spacing(spacing, self.dims)
         for scan in (case.image for case in self if case.image.grid.has_spacing):
             ratio = min(scan.grid.spacing) / min(wanted)
-            if not 1 / _LARGEST_ZOOM <= ratio <= _LARGEST_ZOOM:
+            before, after = (math.prod(g.shape) for g in (scan.grid, scan.grid.canonical(wanted)))
+            swollen = after > max(_LARGEST_GROWTH * before, _MANY_VOXELS)
+            if swollen or not 1 / _LARGEST_ZOOM <= ratio <= _LARGEST_ZOOM:
                 raise ArgumentError(
                     f"{scan.origin} has {scan.grid}, which is too far from the spacing "
                     f"{list(wanted)}. Spacings are in mm; see to the unit in that file's header"

@@ -11,7 +11,7 @@ import numpy as np
 from lamella.core import checks
 from lamella.core.errors import ArgumentError, FileError, FormatError, LamellaError, ShapeError
 from lamella.data.files import are_paths, is_path
-from lamella.data.scans import files, pairing, values
+from lamella.data.scans import files, pairing, slices, values
 from lamella.data.scans.aligning import aligned
 from lamella.data.scans.collection import Case, Scans
 from lamella.data.scans.finding import Found, find, first_path, is_folder
@@ -33,13 +33,16 @@ def load_scans(
 
     `images` and `labels` are folders, patterns or lists of paths, and are paired by name. They may
     end in ":name" for an array within each file. `dims`, which is 2 or 3, and `channels` say what
-    is expected, where the files leave that open.
+    is expected, where the files leave that open. With `dims=3`, numbered pictures are slices.
     """
     dims = None if dims is None else checks.integer("dims", dims, 2, 3)
     channels = None if channels is None else checks.integer("channels", channels, 1)
     found = find(images)
+    if by_slice := dims == 3 and len(found) > 1 and all(map(_is_picture, found)):
+        dims = 2
     pairs = _unlabelled(found, dims, channels) if labels is None else _pairs(found, images, labels)
-    return opened(pairs, dims, channels)
+    scans = opened(pairs, dims, channels)
+    return slices.as_volumes(scans) if by_slice else scans
 
 
 def open_scan(source: Any, dims: int | None = None, *, labels: bool = False) -> Scan:
@@ -104,6 +107,11 @@ def are_scans(source: Any, label: Any = None, *, by_size: bool = True) -> bool:
             sides = [found, _label_files(found, label)] if label else [found]
             return all(map(_differ_in_size, sides, (False, True)))
     return False
+
+
+def _is_picture(one: Found) -> bool:
+    stored = files.read(one.path, one.part, False)
+    return stored.format in ("PNG", "TIFF") and values.is_picture(FileScan(stored, None))
 
 
 def _differ_in_size(found: list[Found], labels: bool) -> bool:

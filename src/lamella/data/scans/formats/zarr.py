@@ -9,7 +9,7 @@ import numpy as np
 
 from lamella.core.atomic import replacing_folder
 from lamella.core.extras import require
-from lamella.core.paths import reading
+from lamella.core.paths import reading, unreadable
 from lamella.data.scans.axes import kinds_of
 from lamella.data.scans.formats import parts
 from lamella.data.scans.scan import Scan
@@ -36,6 +36,7 @@ def read(path: Path, part: str | None, labels: bool) -> Stored:
             inside = parts.chosen(path, below, None, labels)
         place = path.absolute() / inside
         array, scales, level = _level(place)
+        _check_shards(array, path)
         names = array.attrs.get("_ARRAY_DIMENSIONS") or getattr(
             array.metadata, "dimension_names", None
         )
@@ -125,6 +126,13 @@ def _level(place: Path) -> tuple[Any, Any, Any]:
                 if above / level["path"] == place:
                     return node, scales, level
     return node, None, None
+
+
+def _check_shards(array: Any, path: Path) -> None:
+    """zarr takes an empty one for zeros, but never writes one. A copy that broke off does."""
+    for file in (array.store.root / array.path).rglob("*") if array.shards else ():
+        if file.name[-1].isdigit() and file.is_file() and not file.stat().st_size:
+            raise unreadable(path, f"it is damaged or truncated: {file} is empty")
 
 
 def _described(ome: Mapping[str, Any], ndim: int) -> dict[str, Any]:

@@ -11,7 +11,8 @@ import numpy as np
 from lamella.core.dtypes import Buffer
 from lamella.core.errors import ArgumentError
 from lamella.core.notices import log_notice
-from lamella.data import sampling, volumes
+from lamella.data import sampling
+from lamella.data.slice_order import FEWEST_SLICES, changes_gradually
 
 # Blank images and simple drawings may be equal by chance. In others, so many values differ from
 # the one before, or else one in so many.
@@ -120,10 +121,10 @@ def volumes_of(
     """
     for place in (-1, 0):
         series = series_of(names, shapes, place)
-        long = [members for members in series if len(members) >= volumes.FEWEST_SLICES]
+        long = [members for members in series if len(members) >= FEWEST_SLICES]
         longest = sorted(long, key=len, reverse=True)[:_SERIES_LOOKED_AT]
         if len(long) >= fewest and any(
-            volumes.changes_gradually(_Stack(members, read), 0, len(members)) for members in longest
+            changes_gradually(_Stack(members, read), 0, len(members)) for members in longest
         ):
             found = np.empty(len(names), int)
             for number, members in enumerate(series):

@@ -19,6 +19,7 @@ from lamella.nn.prediction.columns import arranged, by_names, holds_frames
 from lamella.nn.prediction.data_sets import input_blocks, with_channel_axes
 from lamella.nn.prediction.gaps import NewGaps
 from lamella.nn.prediction.loaders import slots_of
+from lamella.nn.prediction.tiling import Tiling
 from lamella.nn.pytorch.conditions import OF_OPS, holds
 from lamella.nn.pytorch.own_gradients import GRADIENT_OF, WITH_GRADIENTS
 from lamella.nn.pytorch.programs import Program

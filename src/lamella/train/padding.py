@@ -9,7 +9,7 @@ import numpy as np
 from lamella.core.dtypes import Buffer, Shape, float_dtype_for
 from lamella.core.errors import ShapeError
 from lamella.data import Samples
-from lamella.nn.prediction.tiling import Tiling
+from lamella.nn.interface import Tiling
 from lamella.train.step.batch import Batch
 from lamella.train.step.stepper import Stepper
 
@@ -28,8 +28,9 @@ def checked_with_padding(stepper: Stepper, given: Samples) -> Batch:
 def _padded(stepper: Stepper, given: Samples) -> Samples | None:
     """None unless it has one input, with a target for each cell, and a loss that skips NaN."""
     x, y, weights = given.x, given.y, given.weights
-    plain = isinstance(x, np.ndarray) and isinstance(y, np.ndarray) and given.mask is None
-    if not plain or stepper.objectives[0].kind is None:
+    if not (isinstance(x, np.ndarray) and isinstance(y, np.ndarray)):
+        return None
+    if given.mask is not None or stepper.objectives[0].kind is None:
         return None
     tiling = Tiling(stepper.model, x, True, None, None)
     size = tiling.sizes.size

@@ -178,6 +178,8 @@ def test_numbered_pictures_are_slices_where_volumes_are_expected(image, name):
     assert case.output_name == load_scans("i", dims=3, channels=1)[1].output_name == f"{name}.tif"
     write_scan(case.output_name, case.label, case.image)
     np.testing.assert_array_equal(tifffile.imread(case.output_name), volumes[2] // 100)
+    (alone,) = load_scans(f"i/{image.format(2).partition('{')[0]}*", dims=3)
+    assert alone.name in ("v2", "i_v2_z")
     Path("i", image.format(1).format(4)).unlink()
     with pytest.raises(ArgumentError, match="missing between .*3.* and .*5"):
         load_scans("i", dims=3)

@@ -245,7 +245,7 @@ class Scans:
     def shared_cases(self, other: "Scans") -> str | None:
         """The images that both hold, or hold copies of, in words. None if there are none."""
         copies = _copies([*self, *other])
-        shared = np.flatnonzero(np.isin(copies[: len(self)], copies[len(self) :]))
+        shared = np.flatnonzero(np.isin(copies[: len(self)], copies[len(self) :])).tolist()
         return abridged((self[index].image.origin for index in shared), 3) or None
 
     @cached_property

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -20,7 +21,12 @@ _LAST_NUMBER = re.compile(r"(\d+)[^\d/]*$")
 def as_volumes(slices: Scans) -> Scans:
     """One of each series of flat images whose names differ only in their last number."""
     series = kinship.series_of([case.name for case in slices], [None] * len(slices), -1)
-    return Scans((_volume([slices[at] for at in own]) for own in series), slices.channel_names)
+    cases = [_volume([slices[at] for at in own]) for own in series]
+    for at, case in enumerate(cases):
+        if len(cases) == 1 or not case.name:  # The next folder's files may have these names too.
+            folder = case.paths[0].absolute().parent.name
+            cases[at] = replace(case, name=f"{folder}_{case.name}".strip("_"))
+    return Scans(cases, slices.channel_names)
 
 
 def _volume(cases: Sequence[Case]) -> Case:
@@ -38,7 +44,7 @@ def _volume(cases: Sequence[Case]) -> Case:
         if case.image.shape != first.image.shape:
             raise ShapeError(f"{both} are slices of one volume, but differ in size")
     name = _LAST_NUMBER.sub("", os.path.commonprefix([c.name for c in cases]) + "0")  # noqa: RUF071
-    name = name.rstrip("/_-. ") or first.paths[0].absolute().parent.name
+    name = name.rstrip("/_-. ")
     image = _Piled([case.image for case in cases])
     return Case(name, image, first.label and _Piled([case.label for case in cases if case.label]))
 

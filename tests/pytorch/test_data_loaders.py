@@ -89,6 +89,11 @@ def test_an_iterator_and_a_distributed_sampler_are_refused():
         trainer.fit(data.DataLoader(pairs, sampler=data.DistributedSampler(pairs, 2, 0)))
 
 
+def test_a_loss_of_pytorchs_is_refused():
+    with pytest.raises(ArgumentError, match="CrossEntropyLoss computes with PyTorch"):
+        lm.Trainer(nn.Dense(2), torch.nn.CrossEntropyLoss())
+
+
 def test_a_run_on_a_shuffling_loader_resumes_but_not_on_other_data(tmp_path):
     def fit(x, epochs):
         lm.seed(0)

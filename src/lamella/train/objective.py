@@ -39,6 +39,11 @@ class Objective:
         self.loss_function: Formula | Callable[..., Variable]
         if name_of(loss) in LOSSES and loss is getattr(losses, name_of(loss), None):
             loss = name_of(loss)  # By its name it can take weights and masks.
+        if any(base.__module__.startswith("torch.nn") for base in type(loss).__mro__):
+            raise ArgumentError(
+                f"{type(loss).__name__} computes with PyTorch; name a loss, as in "
+                '"cross_entropy" or "dice_cross_entropy", or write a function with lm.ops'
+            )
         if not callable(loss):
             self.loss_function = losses.checked_formula(loss, **options)
         elif options.keys() - {"ignore"} or (options and isinstance(loss, Objective)):

@@ -18,13 +18,20 @@ def run_in_root(top):
     run_script("in_root.py", *top.iterdir())
 
 
+def environment():
+    """As if ROOT's conda environment were active."""
+    prefix = Path(PREFIX).resolve()
+    found = {key: value for key, value in os.environ.items() if key != "PYTHONPATH"}
+    found["PATH"] = f"{prefix / 'bin'}{os.pathsep}{os.environ['PATH']}"
+    found["CONDA_PREFIX"] = str(prefix)
+    if compiler := next(prefix.glob("bin/*-conda-*-c++"), None):
+        found["CXX"] = str(compiler)
+    return found
+
+
 def run_script(name, *arguments):
-    programs = Path(PREFIX).resolve() / "bin"
-    environment = {key: value for key, value in os.environ.items() if key != "PYTHONPATH"}
-    environment["PATH"] = f"{programs}{os.pathsep}{os.environ['PATH']}"
-    environment["CONDA_PREFIX"] = str(programs.parent)
-    script = Path(__file__).parent / "root" / name
-    subprocess.run([programs / "python", script, *arguments], env=environment, check=True)
+    python, script = Path(PREFIX).resolve() / "bin/python", Path(__file__).parent / "root" / name
+    subprocess.run([python, script, *arguments], env=environment(), check=True)
 
 
 def readers_answers(folder):

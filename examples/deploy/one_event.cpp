@@ -10,9 +10,12 @@ int main() {
 
   const float scalars[] = {std::log(35.0f), 150.0f};
   const float jets[] = {
-      std::log(90.0f), std::log(60.0f),  // log(Jet_pt) of both jets
-      0.5f,            -1.25f,           // Jet_eta
-      0.875f,          0.75f,            // Jet_btag
+      std::log(90.0f),
+      std::log(60.0f),  // log(Jet_pt) of both jets
+      0.5f,
+      -1.25f,  // Jet_eta
+      0.875f,
+      0.75f,  // Jet_btag
   };
   float scores[TAGGER_OUTPUT_SIZE];
   if (int error = tagger_predict(scalars, jets, 2, nullptr, 0, scores, workspace.data())) {
@@ -20,6 +23,6 @@ int main() {
     return 1;
   }
 
-  const char *classes[] = TAGGER_CLASS_NAMES;
+  const char* classes[] = TAGGER_CLASS_NAMES;
   for (int i = 0; i < TAGGER_CLASS_COUNT; ++i) std::printf("%s %f\n", classes[i], scores[i]);
 }

@@ -127,6 +127,8 @@ class Config(Struct, omit_defaults=True):
     model: ModelSection = field(default_factory=ModelSection)
     #: The choices for scans with label maps, which `segmentation.Plan` lists.
     segmentation: Table | None = None
+    #: The windows over a time series: history, horizon, stride and time.
+    forecast: Table | None = None
     tmva: dict[str, str | int | float | bool] | None = None
     optimizer: Table = {}
     train: TrainSection = field(default_factory=TrainSection)
@@ -230,7 +232,7 @@ def as_text(config: Config) -> str:
 
     document = tomlkit.document()
     for name, section in msgspec.to_builtins(config).items():
-        if section or name in ("segmentation", "tmva"):
+        if section or name in ("segmentation", "forecast", "tmva"):
             document[name] = table = tomlkit.table()
             for key, value in section.items():
                 _add(table, [key], value)

@@ -11,6 +11,7 @@ from lamella.cli.automatic.tasks import loss_name, usual_metrics
 from lamella.cli.config import DataSection
 from lamella.cli.figures import figures, notes
 from lamella.cli.metadata import LABEL, LOSS, LOSS_WEIGHTS
+from lamella.cli.forecasting import scoring as forecasting
 from lamella.cli.models import load_scorer, one_model
 from lamella.core.errors import ArgumentError
 from lamella.core.notices import show
@@ -37,6 +38,7 @@ def evaluate(
     per: options.Per = None,
     constituents: options.Constituents = None,
     fold_by: options.OtherFoldBy = None,
+    time: options.Time = None,
     loss: Annotated[
         str | None,
         Option(metavar="NAME", help="By default, the one that the model was trained with."),
@@ -62,7 +64,10 @@ def evaluate(
     if has_plan(model):
         segmenting.evaluate(model, data_file, context.params)
         return
-    if data_file == sources.DEMO:
+    data: Dataset
+    if forecasting.is_for(model, time):
+        data = forecasting.read(model, data_file, context.params)
+    elif data_file == sources.DEMO:
         data = sources.demo_validation_data()
     else:
         given = context.params | {"classes": None if label else classes}

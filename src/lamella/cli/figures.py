@@ -3,7 +3,9 @@
 from collections.abc import Mapping
 
 from lamella.cli import balance
+from lamella.cli.forecasting import baseline
 from lamella.data import Dataset
+from lamella.data.series.data_set import Windows
 from lamella.nn import Model
 from lamella.train.history import Record
 from lamella.train.metrics.collection import chosen_by_output
@@ -23,6 +25,8 @@ def figures(
         two_classes = len(data.classes or ()) == 2
         metrics = with_headline(model, objectives, trainer.metrics, two_classes=two_classes)
     results = trainer.evaluate(data, batch_size=batch_size, metrics=with_baselines(metrics))
+    if isinstance(data, Windows) and not exactly:
+        results |= baseline.figures(model, data)
     return {"samples": len(data), **results}
 
 
@@ -32,4 +36,4 @@ def notes(model: Model, columns: Mapping[str, Record]) -> str:
     rejects = any("rejection@" in key for column in columns.values() for key in column)
     if rejects and len(names) == 2 and not any(map(names_signal, names)):
         note = f"\n\nThe rejections are of {names[0]!r}, as the second class counts as the signal."
-    return note + balance.below_figures(model)
+    return note + balance.below_figures(model) + baseline.below_figures(columns)

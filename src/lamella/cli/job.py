@@ -80,9 +80,9 @@ def configured(source: str | None, data: Mapping[str, Any], train: Mapping[str, 
 
 def prepare(config: Config, demo: bool = False, plain: bool = False) -> Job:
     """`plain` is for a run of version 1, which must get the net that it began with."""
-    _check(config)
+    check(config)
     findings: list[str] = []
-    start = _model_to_start_from(config.model)
+    start = model_to_start_from(config.model)
     named_a_net = config.names_a_net
     simulated = demo and config.data.path is None and config.data.classes is None
     if simulated:
@@ -133,7 +133,7 @@ def prepare(config: Config, demo: bool = False, plain: bool = False) -> Job:
     return Job(replace(config, train=settings), model, loss, [phase], splits, findings)
 
 
-def _check(config: Config) -> None:
+def check(config: Config) -> None:
     """These come before the data, so that a slip in the config does not wait for a large file."""
     folding.check(config.data)
     model_building.check_layers(config.model)
@@ -154,7 +154,7 @@ def _check(config: Config) -> None:
         raise ArgumentError("model.cut shortens the model in model.file; a cut on rows is data.cut")
 
 
-def _model_to_start_from(section: ModelSection) -> nn.Model | None:
+def model_to_start_from(section: ModelSection) -> nn.Model | None:
     if section.file is None:
         return None
     shape = "x".join(map(str, section.input)) if isinstance(section.input, list) else None

@@ -73,6 +73,9 @@ Constituents = Annotated[
     ),
 ]
 Cut = Annotated[str | None, Option(metavar="EXPR", help="Use only the rows that pass: 'pt > 20'.")]
+Time = Annotated[
+    str | None, Option(metavar="NAME", help="For a forecast: the column of the times, or none.")
+]
 OtherFoldBy = Annotated[
     str | None,
     Option(

@@ -9,6 +9,7 @@ from typer import Argument, Context, Option
 
 from lamella import nn
 from lamella.cli import construct, options, segmenting, sources
+from lamella.cli.forecasting import scoring as forecasting
 from lamella.cli.models import load_scorer, one_model
 from lamella.core.array_files import HDF5_SUFFIXES
 from lamella.core.atomic import check_writable
@@ -59,6 +60,7 @@ def predict(
         str | None, Option(metavar="TEXT", help="Goes before the names of the scores.")
     ] = None,
     fold_by: options.OtherFoldBy = None,
+    time: options.Time = None,
     overwrite: Annotated[
         bool, Option(_OVERWRITE, help="Replace a table or an array that is no earlier prediction.")
     ] = False,
@@ -85,6 +87,9 @@ def predict(
     if path is not None:
         check_writable(path)
         check_not_read(path, "the model", [] if model_file.is_dir() else [model_file])
+    if isinstance(model, nn.Model) and forecasting.is_for(model, time):
+        forecasting.predict(model, data_files, output, context.params)
+        return
     if data_files == [sources.DEMO]:
         data = sources.demo_validation_data()
     else:

@@ -8,6 +8,7 @@ from typer import Argument, Option
 
 from lamella import nn
 from lamella.cli import options, running, segmenting, sources
+from lamella.cli.forecasting import training as forecasting
 from lamella.cli.job import Job, configured, is_config, prepare
 from lamella.cli.models import load_model
 from lamella.core.errors import ArgumentError
@@ -38,6 +39,9 @@ def profile(
     if is_config(source):
         settings = {"batch_size": batch_size, "device": device}
         config = configured(source, options.data_settings(data, {}), settings)
+        if config.forecast is not None:
+            show(_on_its_data(forecasting.prepare(config), seconds))
+            return
         if segmenting.is_wanted(config):
             _, job, trainer = segmenting.prepare(config, Path(source).parent)
             batch = next(job.patches("training").batches(job.plan.batch_size or 1))

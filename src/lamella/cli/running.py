@@ -252,7 +252,8 @@ def _description(job: Job) -> str:
     counts = f"{len(splits.prepared):,} samples for training, "
     counts += f"{len(splits.validation):,}" if splits.validation else "none"
     tested = f", {len(splits.test):,} for the test" if splits.test else ""
-    streams = "" if splits.prepared.in_memory else " They stream from the files."
+    whole = splits.prepared.in_memory or job.config.forecast is not None
+    streams = "" if whole else " They stream from the files."
     return "\n".join(map(printable, [*lines, f"{counts} for validation{tested}.{streams}"]))
 
 

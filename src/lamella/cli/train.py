@@ -9,6 +9,7 @@ from typer import Argument, BadParameter, Context, Option
 
 from lamella.cli import construct, cross_validation, options, running, segmenting, sources
 from lamella.cli.config import CONFIG_FILE, MOST_FOLDS, Config, DataSection
+from lamella.cli.forecasting import training as forecasting
 from lamella.cli.job import configured, is_config, prepare
 from lamella.cli.models import load_model
 from lamella.core.errors import ArgumentError, FileError, LamellaError
@@ -77,6 +78,16 @@ def train(
     spacing: Annotated[
         str | None, Option(metavar="MM", help="For scans: what to resample to, as in 2.5x1x1.")
     ] = None,
+    history: Annotated[
+        int | None, Option(min=1, metavar="N", help="For a forecast: the rows to look back on.")
+    ] = None,
+    horizon: Annotated[
+        int | None, Option(min=1, metavar="N", help="For a forecast: the rows to look ahead.")
+    ] = None,
+    stride: Annotated[
+        int | None, Option(min=1, metavar="N", help="For a forecast: a window every N rows.")
+    ] = None,
+    time: options.Time = None,
     folds: Annotated[
         int | None,
         Option(
@@ -132,6 +143,14 @@ def train(
     config_file = Path(source) if source is not None and is_config(source) else None
     if choices := options.segmentation_settings(patch, spacing):
         config.segmentation = (config.segmentation or {}) | choices
+    window = {"history": history, "horizon": horizon, "stride": stride, "time": time}
+    if choices := {key: value for key, value in window.items() if value is not None}:
+        config.forecast = (config.forecast or {}) | choices
+    if config.forecast is not None:
+        job = forecasting.prepare(config)
+        folder = out or _default_folder(config_file, config, _name_of_file)
+        running.run(job, folder, restart, config_file)
+        return
     if segmenting.is_wanted(config):
         if ignore is not None:
             config.segmentation = (config.segmentation or {}) | {"ignore": ignore}

@@ -10,6 +10,8 @@ if TYPE_CHECKING:
     from lamella.data.loading import load
     from lamella.data.patches import Patches
     from lamella.data.scans import Scans, load_scans, open_scan, write_scan
+    from lamella.data.series.data_set import Windows
+    from lamella.data.series.loading import windows
     from lamella.data.writing import write
 
 __all__ = [
@@ -17,9 +19,11 @@ __all__ = [
     "Patches",
     "Samples",
     "Scans",
+    "Windows",
     "load",
     "load_scans",
     "open_scan",
+    "windows",
     "write",
     "write_scan",
 ]
@@ -28,6 +32,7 @@ __all__ = [
 _MODULES = {"Patches": "patches", "load": "loading", "write": "writing"} | dict.fromkeys(
     ("Scans", "load_scans", "open_scan", "write_scan"), "scans"
 )
+_MODULES |= {"Windows": "series.data_set", "windows": "series.loading"}
 
 
 def __getattr__(name: str) -> Any:

@@ -397,6 +397,10 @@ class Dataset:
         """The attributes that name its columns and classes."""
         return {name: value for name in _NAMING if (value := getattr(self, name))}
 
+    def model_metadata(self) -> dict[str, Any]:
+        """What a model that is trained on it must remember, to read new data in the same way."""
+        return {}
+
     def balanced_like(self, training: "Dataset") -> "Dataset":
         """Held-out data in which each class counts as it does in the loss on `training`."""
         if training.balance_method is None or self.balance_method is not None:

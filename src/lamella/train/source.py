@@ -144,6 +144,7 @@ class Source:
     def name_the_model(self) -> None:
         model = self.stepper.model
         self.names.give_to(model)
+        model.metadata.update(self.data.model_metadata())
         if self.data.per is not None:
             model.metadata[PER] = json.loads(json.dumps(asdict(self.data.per)))
         elif self.data.collections:  # These lists are whole events again.

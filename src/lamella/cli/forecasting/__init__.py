@@ -1,0 +1,1 @@
+"""The commands on time series. The windows themselves are in `lamella.data.series`."""

@@ -1,0 +1,90 @@
+"""`evaluate` and `predict` with a model that was trained on windows."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from lamella.cli import options
+from lamella.cli.config import Table
+from lamella.core.array_files import HDF5_SUFFIXES
+from lamella.core.dtypes import Buffer
+from lamella.core.errors import ArgumentError
+from lamella.core.overwriting import PREDICTIONS
+from lamella.data import files
+from lamella.data.series.data_set import Windows
+from lamella.data.series.loading import windows
+from lamella.data.series.settings import settings_of
+from lamella.data.writing import output_location, write_marked
+from lamella.nn import Model
+from lamella.parallel import world
+from lamella.train.predictions import check_data_is_kept
+
+_NOT_FOR_SERIES = "classes shapes weight per constituents keep friend spatial"
+_WINDOWS_AT_ONCE = 1024
+
+
+def is_for(model: Model, time: str | None) -> bool:
+    """`time` is the option, which other models do not take."""
+    if settings_of(model) is None and time is not None:
+        raise ArgumentError("--time is for a model that was trained with --history or --horizon")
+    return settings_of(model) is not None
+
+
+def read(model: Model, paths: Any, given: Table, *, labels: bool = True) -> Windows:
+    """`given` are the command's parameters."""
+    for name in (name for name in _NOT_FOR_SERIES.split() if given.get(name)):
+        option = {"classes": "class", "shapes": "shape"}.get(name, name)
+        raise ArgumentError(f"--{option} is not for a model that forecasts; leave it out")
+    section = options.data_section(paths, given)
+    return windows(
+        section.path,
+        features=section.features,  # type: ignore[arg-type]
+        label=section.label if labels else False,
+        time=given.get("time"),
+        cut=section.cut,
+        model=model,
+        memory=section.memory,
+    )
+
+
+def predict(model: Model, paths: list[str], output: str | None, given: Table) -> None:
+    """A row for each window and each step of its horizon."""
+    path, tree = (None, None) if output in (None, "-") else output_location(output)
+    if path is not None:
+        check_data_is_kept(path, tree, files.located(paths))
+    data = read(model, paths, given, labels=False)
+    if world.rank() == 0:
+        rows = _rows(model, data, given, _holds_dates(path))
+        write_marked(output or "-", rows, PREDICTIONS, given["overwrite"])
+
+
+def _holds_dates(path: Path | None) -> bool:
+    return path is None or path.suffix.lower() not in (".root", *HDF5_SUFFIXES)
+
+
+def _rows(model: Model, data: Windows, given: Table, dates: bool) -> Iterator[dict[str, Buffer]]:
+    settings, times = data.settings, data.times
+    if times.dtype.kind == "M" and not dates:
+        times = times.astype("M8[us]").astype(np.int64) / 1e6
+    origins = np.array([rows.origin for rows in data.provenance])
+    which = np.repeat(np.arange(len(origins)), list(map(len, data.provenance)))
+    time = settings.time if isinstance(settings.time, str) else "time" if settings.step else "row"
+    names = [x if isinstance(x, str) else f"column_{x}" for x in settings.labels]
+    names = [f"{given['prefix'] or ''}{name}" for name in names]
+    if taken := {"file", "ahead", time} & set(names):
+        raise ArgumentError(
+            f"{taken.pop()!r} would name two columns; give the forecasts a --prefix"
+        )
+    settings_of_call = {key: given[key] for key in ("batch_size", "device")}
+    for batch in data.batches(_WINDOWS_AT_ONCE):
+        found = np.asarray(model.predict(batch.x, **settings_of_call))
+        forecasts = found.reshape(len(batch), len(names), settings.horizon).swapaxes(0, 1)
+        of_file = {"file": np.repeat(origins[which[batch.rows]], settings.horizon)}
+        yield (
+            (of_file if len(origins) > 1 else {})
+            | {time: times[batch.rows].ravel()}
+            | {"ahead": np.tile(np.arange(1, settings.horizon + 1), len(batch))}
+            | {name: values.ravel() for name, values in zip(names, forecasts, strict=True)}
+        )

@@ -1,0 +1,39 @@
+"""How windows are cut, which a model that is trained on them remembers."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from lamella.core.errors import FormatError
+
+#: The key in a model's metadata.
+WINDOWS = "windows"
+
+#: A column's name or a formula, or else its number in an array.
+Name = str | int
+
+
+@dataclass(frozen=True)
+class Settings:
+    history: int
+    horizon: int
+    stride: int
+    features: tuple[Name, ...]
+    labels: tuple[Name, ...]
+    #: The column of the times, and the usual difference between two rows. Dates count in seconds.
+    time: Name | None = None
+    step: float | None = None
+
+    @property
+    def columns(self) -> list[Name]:
+        return list(dict.fromkeys([*self.features, *self.labels]))
+
+
+def settings_of(model: Any) -> Settings | None:
+    """None if it was not trained on windows."""
+    import msgspec  # It would slow down `import lamella`.
+
+    saved = getattr(model, "metadata", {}).get(WINDOWS)
+    try:
+        return None if saved is None else msgspec.convert(saved, Settings)
+    except msgspec.ValidationError as error:
+        raise FormatError(f"the model's metadata {WINDOWS!r} is damaged: {error}") from None

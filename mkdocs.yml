@@ -52,11 +52,12 @@ nav:
       - custom-layers.md
       - variables.md
       - compile.md
-  - Data: [data.md, loaders.md, patches.md, objects.md, data-formats.md, text-tables.md, writing.md, joining.md]
+  - Data: [data.md, loaders.md, patches.md, forecasting.md, objects.md, data-formats.md, text-tables.md, writing.md, joining.md]
   - Training: [transforms.md, tables.md, training.md, optimizers.md, metrics.md, tiles.md, folds.md, checkpoints.md]
   - Hardware: [cpu.md, parallel.md, cuda.md, performance.md]
   - Files:
       - model-file.md
+      - deploying.md
       - formats/index.md
       - formats/onnx.md
       - formats/cpp.md

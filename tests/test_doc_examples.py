@@ -27,6 +27,7 @@ ELSEWHERE = {
     "README.md": "pytorch/test_doc_examples.py",
     "docs/coming-from/pytorch.md": "pytorch/test_doc_examples.py",
     "docs/cuda.md": "cuda/test_doc_examples.py",
+    "docs/deploying.md": "root/test_deploying_with_root.py",
     "docs/loaders.md": "pytorch/test_doc_examples.py",
     "docs/pytorch.md": "pytorch/test_backend_choices.py",
     "docs/from-torch.md": "pytorch/test_doc_examples.py",

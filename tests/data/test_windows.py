@@ -186,6 +186,18 @@ def test_the_last_window_forecasts_past_the_end(times, next_ones):
     assert data.times[-1].astype(str).tolist() == list(map(str, next_ones))
 
 
+@pytest.mark.parametrize(
+    ("spelling", "frequency"),
+    [("%Y-%m", "MS"), ("%d.%m.%Y %H:%M:%S", "h"), ("%-m/%-d/%Y %-H:%M", "h"), ("%d/%m/%Y", "D")]
+    + [("%m/%d/%Y", "MS"), ("%d/%m/%Y", "MS")],
+)
+def test_dates_as_people_write_them(spelling, frequency, tmp_path):
+    dates = pd.date_range("2024-01-01", periods=60, freq=frequency)
+    table = pd.DataFrame({"when": dates.strftime(spelling), "a": SERIES[:60, 1]})
+    table.to_csv(tmp_path / "a.csv", index=False)
+    np.testing.assert_array_equal(windows(tmp_path / "a.csv", 1).times[:, 0], dates[1:])
+
+
 def trainer():
     lm.seed(0)
     layers = nn.Standardize(), nn.Dense(6), nn.Reshape((3, 2)), nn.TargetScale()

@@ -10,8 +10,8 @@ from lamella.cli import construct, matching, options, running, segmenting, sourc
 from lamella.cli.automatic.tasks import loss_name, usual_metrics
 from lamella.cli.config import DataSection
 from lamella.cli.figures import figures, notes
-from lamella.cli.metadata import LABEL, LOSS, LOSS_WEIGHTS
 from lamella.cli.forecasting import scoring as forecasting
+from lamella.cli.metadata import LABEL, LOSS, LOSS_WEIGHTS
 from lamella.cli.models import load_scorer, one_model
 from lamella.core.errors import ArgumentError
 from lamella.core.notices import show

@@ -40,7 +40,7 @@ def prepare(config: Config) -> Job:
     trained = start if start is not None and settings_of(start) else None
     if given.history is None and trained is None:
         given.history = max(2 * (given.horizon or 1), _LEAST_HISTORY)
-    columns = {"features": section.features, "label": section.label}
+    columns: dict[str, Any] = {"features": section.features, "label": section.label}
     reading: dict[str, Any] = {"cut": section.cut, "memory": section.memory}
     data = windows(section.path, **asdict(given), **columns, **reading, model=trained)
     found = data.settings

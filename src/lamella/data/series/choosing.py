@@ -13,7 +13,8 @@ from lamella.data.columns import Column, cells_in_pieces
 from lamella.data.formulas import patterns
 from lamella.data.formulas.expressions import Expression
 from lamella.data.readers.cells import Seconds
-from lamella.data.table import Table, pyarrow
+from lamella.data.series import dates
+from lamella.data.table import Table
 
 _NAMES_OF_TIMES = re.compile(
     r"t|(?i:(date.?)?time(.?stamp)?|date|ds|m?jd|year|month|day|step)([\W_].*)?"
@@ -52,7 +53,8 @@ def _holds_dates(table: Table, name: str) -> bool:
     cells = _first(column.times if isinstance(column, Seconds) else column)
     if cells.dtype.kind != "U" or cells.ndim != 1:
         return cells.dtype.kind == "M" and cells.ndim == 1
-    return "date" in map(numerals.kind_of, cells.tolist()) and _dates(cells) is not None
+    seconds = dates.parsed(cells.tolist())
+    return seconds is not None and not np.isnan(seconds).all()
 
 
 def time_of(table: Table, text: str) -> tuple[Buffer, bool]:
@@ -64,10 +66,10 @@ def time_of(table: Table, text: str) -> tuple[Buffer, bool]:
         raise ArgumentError(f"{table.origin}: the time {text!r} must be one value for each row")
     if (values := np.asarray(column[:])).dtype.kind != "U":
         return values, expression.is_name and _holds_dates(table, expression.names[0])
-    if (seconds := _dates(values)) is not None:
+    if (seconds := dates.parsed(values.tolist())) is not None:
         return seconds, True
-    wrong = (row for row, cell in enumerate(values) if numerals.kind_of(cell) in ("text", "truth"))
-    row = next(wrong, 0)
+    known = (numerals.kind_of(cell) != "text" or dates.is_a_date(cell) for cell in values.tolist())
+    row = next((row for row, is_known in enumerate(known) if not is_known), 0)
     raise FormatError(
         f"{column.place(row)}: the time {text!r} is {str(values[row])!r}, and the column must hold "
         "numbers, or dates that are written as 2024-01-31 12:00:00"
@@ -122,7 +124,3 @@ def _is_measured(table: Table, name: str, column: Column) -> bool:
 def _first(column: Column) -> Buffer:
     values = column[:_ROWS_LOOKED_AT]
     return values if isinstance(values, np.ndarray) else np.empty((0, 0))
-
-
-def _dates(texts: Buffer) -> Buffer | None:
-    return numerals.dates(pyarrow().array(texts.tolist(), pyarrow().string()))

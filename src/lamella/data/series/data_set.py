@@ -1,5 +1,6 @@
 """A data set of windows, which are cut from their series as they are read."""
 
+import copy
 import json
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
@@ -46,22 +47,22 @@ class _Cut(Column):
         dtype = np.result_type(*{series.values.dtype for series in places.series})
         shape = (len(steps),) if flat else (len(columns), len(steps))
         super().__init__(len(places.rows), shape, dtype)
-        self._places, self._columns, self._steps = places, columns, steps
+        self.places, self._columns, self._steps = places, columns, steps
 
     def take(self, rows: Buffer, box: Box = ()) -> Buffer:
         values, start = np.empty((len(rows), len(self._columns), len(self._steps)), self.dtype), 0
-        for series, own in self._places.some(rows):
+        for series, own in self.places.some(rows):
             found = series.take(own[:, None] + self._steps, self._columns)
             values[start : start + len(own)] = found.swapaxes(1, 2)
             start += len(own)
-        return values.reshape(len(rows), *self.shape[1:])[:, *box]  # type: ignore[arg-type]
+        return values.reshape(len(rows), *self.shape[1:])[:, *box]
 
     def read(self, rows: Buffer, box: Box = (), cancelled: Event | None = None) -> Buffer:
         return self.take(rows, box)  # Pieces would be of one row each, after a shuffle.
 
     def place(self, row: int) -> str:
-        series = self._places.series[self._places.which[row]]
-        last = series.rows.array()[self._places.rows[row] - 1]
+        series = self.places.series[self.places.which[row]]
+        last = series.rows.array()[self.places.rows[row] - 1]
         return f"{series.rows.origin}, the window whose history ends at row {last}"
 
     def __getitem__(self, key: Any) -> Any:
@@ -79,8 +80,7 @@ class Windows(Dataset):
     ) -> None:
         self.settings, self._labelled = settings, labelled
         which = np.repeat(np.arange(len(series), dtype=np.int32), list(map(len, rows)))
-        self._places = _Places(series, which, np.concatenate(rows))
-        fields = self._cuts(self._places)
+        fields = self._cuts(_Places(series, which, np.concatenate(rows)))
         named = isinstance(settings.features[0], str)
         features, labels = (list(map(str, x)) for x in (settings.features, settings.labels))
         super().__init__(
@@ -145,7 +145,7 @@ class Windows(Dataset):
     def shared_rows(self, other: Dataset) -> str | None:
         """The rows that lie in a window of each, as history or as targets, in words, or None."""
         if isinstance(other, Windows):
-            return overlap.shared(self._covered(), other._covered())
+            return overlap.shared(*map(Windows._covered, (self, other)))
         if isinstance(other, Dataset):
             return provenance.shared(overlap.in_files(self._covered()), other.provenance)
         return super().shared_rows(other)
@@ -165,6 +165,12 @@ class Windows(Dataset):
 
     def model_metadata(self) -> dict[str, Any]:
         return {WINDOWS: json.loads(json.dumps(asdict(self.settings)))}
+
+    @property
+    def _places(self) -> _Places:
+        inputs = self.fields["x", None]
+        assert isinstance(inputs, _Cut)
+        return inputs.places
 
     def _cuts(self, places: _Places) -> dict[Key, _Cut]:
         settings = self.settings
@@ -207,13 +213,12 @@ class Windows(Dataset):
         return self._subset(np.flatnonzero(sides[0])), self._subset(np.flatnonzero(sides[1]))
 
     def _subset(self, rows: Buffer) -> "Windows":
-        places = self._places.some(rows)
-        cuts = self._cuts(places)
-        result: Any = self.with_fields(
-            {key: cuts[key] if isinstance(x, _Cut) else x[rows] for key, x in self.fields.items()}
-        )
-        result._places, result.provenance = places, provenance.subset(self.provenance, rows)
-        return result  # type: ignore[no-any-return]
+        cuts, result = self._cuts(self._places.some(rows)), copy.copy(self)
+        result.fields = {
+            key: cuts[key] if isinstance(x, _Cut) else x[rows] for key, x in self.fields.items()
+        }
+        result.provenance = provenance.subset(self.provenance, rows)
+        return result
 
     def _kind(self, key: Key) -> str:
         return "number"

@@ -42,7 +42,8 @@ class Wanted:
 
 def read(source: Any, wanted: Wanted, allowed: int) -> tuple[list[Series], Wanted]:
     """With all that was left open filled in. Series that do not fit in `allowed` stay on disk."""
-    resources, found = Resources(allowed // 4), []
+    resources = Resources(allowed // 4)
+    found: list[Series] = []
     try:
         for content, given, place in _contents(by_paths(source), resources):
             if found and np.ndim(wanted.time):

@@ -72,4 +72,5 @@ class Series:
         wanted, last = rows[:, None] + ahead, ends[:, None] - 1
         distinct, which = np.unique(ends - 1, return_inverse=True)
         later = self.times.after(distinct, count, step)[which[:, None], (wanted - last - 1).clip(0)]
-        return np.where(wanted <= last, self.times.values[np.minimum(wanted, last)], later)
+        own = self.times.values[np.minimum(wanted, last)]
+        return np.asarray(np.where(wanted <= last, own, later))

@@ -188,8 +188,14 @@ def test_the_last_window_forecasts_past_the_end(times, next_ones):
 
 @pytest.mark.parametrize(
     ("spelling", "frequency"),
-    [("%Y-%m", "MS"), ("%d.%m.%Y %H:%M:%S", "h"), ("%-m/%-d/%Y %-H:%M", "h"), ("%d/%m/%Y", "D")]
-    + [("%m/%d/%Y", "MS"), ("%d/%m/%Y", "MS")],
+    [
+        ("%Y-%m", "MS"),
+        ("%d.%m.%Y %H:%M:%S", "h"),
+        ("%-m/%-d/%Y %-H:%M", "h"),
+        ("%d/%m/%Y", "D"),
+        ("%m/%d/%Y", "MS"),
+        ("%d/%m/%Y", "MS"),
+    ],
 )
 def test_dates_as_people_write_them(spelling, frequency, tmp_path):
     dates = pd.date_range("2024-01-01", periods=60, freq=frequency)

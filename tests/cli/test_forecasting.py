@@ -65,6 +65,14 @@ def test_rows_say_which_time_they_forecast():
     run("predict run series.csv -o out.h5")
 
 
+def test_columns_may_have_other_names():
+    series().rename(columns={"temp": "T"}).to_csv("renamed.csv")
+    assert run("predict run renamed.csv --features 'T as temp'") == run("predict run series.csv")
+    assert run("evaluate run renamed.csv --features T,wind --label T") == run(
+        "evaluate run series.csv"
+    )
+
+
 def test_later_periods_have_no_say_in_the_model_and_the_config_gives_the_run_again():
     series().assign(temp=lambda x: x.temp + 100 * (STEPS > 480)).to_csv("other.csv", index=False)
     run("train run/config.toml --data other.csv --out again")

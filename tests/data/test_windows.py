@@ -242,6 +242,8 @@ def test_a_model_remembers_its_windows(tmp_path):
     np.testing.assert_allclose(
         model.predict(data)[-1], model.predict(SERIES[None, -6:].swapaxes(1, 2))[0], rtol=1e-5
     )
+    with pytest.raises(LamellaError, match="in that order"):
+        windows(frame(), model=model, features=["b", "a", "c"], label=False)
     with pytest.raises(LamellaError, match="the model are 1 h apart"):
         windows(frame(slice(None, None, 3)), model=model)
 

@@ -1,12 +1,12 @@
 """`evaluate` and `predict` with a model that was trained on windows."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from lamella.cli import options
+from lamella.cli import matching, options
 from lamella.cli.config import Table
 from lamella.core.array_files import HDF5_SUFFIXES
 from lamella.core.dtypes import Buffer
@@ -15,7 +15,7 @@ from lamella.core.overwriting import PREDICTIONS
 from lamella.data import files
 from lamella.data.series.data_set import Windows
 from lamella.data.series.loading import windows
-from lamella.data.series.settings import settings_of
+from lamella.data.series.settings import Name, settings_of
 from lamella.data.writing import output_location, write_marked
 from lamella.nn import Model
 from lamella.parallel import world
@@ -38,15 +38,24 @@ def read(model: Model, paths: Any, given: Table, *, labels: bool = True) -> Wind
         option = {"classes": "class", "shapes": "shape"}.get(name, name)
         raise ArgumentError(f"--{option} is not for a model that forecasts; leave it out")
     section = options.data_section(paths, given)
-    return windows(
+    trained = settings_of(model)
+    assert trained is not None
+    data = windows(
         section.path,
-        features=section.features,  # type: ignore[arg-type]
-        label=section.label if labels else False,
+        features=_replacing(section.features, trained.features),
+        label=_replacing(section.label, trained.labels) if labels else False,
         time=given.get("time"),
         cut=section.cut,
         model=model,
         memory=section.memory,
     )
+    data.feature_names = data.label_names = None  # They are in the model's order, by any names.
+    return data
+
+
+def _replacing(given: Any, known: Sequence[Name]) -> Any:
+    """With "c as a" put in the place of the model's a."""
+    return (matching.replacing(given, {"": list(map(str, known))}) or {"": given})[""]
 
 
 def predict(model: Model, paths: list[str], output: str | None, given: Table) -> None:

@@ -64,6 +64,9 @@ def windows(
     series, found = reading.read(
         source, reading.Wanted(*names, time, cut, labelled), budget(memory)
     )
+    if trained is not None:
+        _check_order("features", found.features, trained.features)
+        _check_order("labels", found.labels, trained.labels)
     column = found.time if type(found.time) in (str, int) else None
     step = _step(series, trained.step if trained else None)
     settings = Settings(
@@ -90,6 +93,16 @@ def _names(what: str, given: Any) -> Sequence[Name]:
     if len(set(names)) < len(names):
         raise ArgumentError(f"{what} must be columns of the series, each named once")
     return names
+
+
+def _check_order(what: str, given: Sequence[Name], trained: Sequence[Name]) -> None:
+    """Other names replace the model's one by one."""
+    moved = (a != b and a in trained for a, b in zip(given, trained, strict=False))
+    if len(given) != len(trained) or any(moved):
+        raise ArgumentError(
+            f"the model's {what} are {list(trained)}, but got {list(given)}; give a column for "
+            "each, in that order"
+        )
 
 
 def _step(series: Sequence[Series], trained: float | None) -> float | None:

@@ -5,6 +5,7 @@ It knows of a model only what its header says.
 
 import io
 import os
+import platform
 import re
 import subprocess
 from dataclasses import dataclass, field
@@ -107,6 +108,8 @@ class Saved:
     def build(self, kind):
         """The program. The models are in the object file of the same name."""
         flags = ["-std=c++17", *WARNINGS, *BUILDS[kind][0]]
+        # Each model reserves over 6 MiB of static memory, and hundreds would pass the usual 2 GiB.
+        flags += ["-mcmodel=medium"] * (platform.machine() == "x86_64")
         flags += ["-DSANITIZED"] * any("sanitize" in flag for flag in flags)
         compiled(*flags, "-c", "models.cpp", "-o", f"{kind}.o", folder=self.folder)
         compiled(

@@ -62,10 +62,10 @@ def net(name):
     for parameter in model.parameters():
         parameter.assign(parameter.numpy() + 0.02 * normal(*parameter.shape))
     free = any(None in item.shape for item in model.graph.inputs)
-    lengths = (20, 8, 5, 1, 0) if free else (1,)
+    lengths = (20, 8, 5, 1) if free else (1,)
     calls = [call_of(model, *batch_for(model, 1, length)) for length in lengths]
     if len(model.graph.inputs[0].shape) == 2 and None not in model.graph.outputs[0].shape:
-        inputs = batch_for(model, 4, 9)
+        inputs = batch_for(model, 4, 9)  # Its second sample is empty.
         given = zip(names, inputs, strict=True)
         masks = {key: scattered_mask(4, x.shape[2]) for key, x in given if x.ndim == 3}
         calls += padded_calls(model, inputs, masks)

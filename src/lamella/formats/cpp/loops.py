@@ -22,7 +22,7 @@ from lamella.primitives.conv import Conv, ConvTranspose
 from lamella.primitives.gather import Gather, Role, Scatter, ScatterMax
 from lamella.primitives.map import Map, Reduction, as_map
 from lamella.primitives.matmul import MatMul
-from lamella.primitives.movement import Concat, Slice, Transpose
+from lamella.primitives.movement import Concat, Slice, SliceGradient, Transpose
 from lamella.primitives.pointwise import Pointwise
 from lamella.primitives.pool import AvgPool, MaxPool
 from lamella.primitives.ranking import TopPositions
@@ -112,9 +112,21 @@ def _transpose(nest: Nest, op: Transpose, x: View, y: View) -> None:
 
 def _slice(nest: Nest, op: Slice, x: View, y: View) -> None:
     with nest.over(*y.shape) as at:
-        lines = zip(op.starts, op.steps, at, strict=True)
-        source = [f"{nest.text(start)} + {nest.text(step)} * {i}" for start, step, i in lines]
-        nest.add(f"{y[at]} = {x[source]};")
+        nest.add(f"{y[at]} = {x[_in_whole(nest, op, at)]};")
+
+
+def _slice_gradient(nest: Nest, op: SliceGradient, *views: View) -> None:
+    *parts, y = views
+    with nest.over(*y.shape) as at:
+        nest.add(f"{y[at]} = 0;")
+    for piece, x in zip(op.pieces, parts, strict=True):
+        with nest.over(*x.shape) as at:
+            nest.add(f"{y[_in_whole(nest, piece, at)]} = {x[at]};")
+
+
+def _in_whole(nest: Nest, piece: Slice, at: Sequence[str]) -> list[str]:
+    lines = zip(piece.starts, piece.steps, at, strict=True)
+    return [f"{nest.text(start)} + {nest.text(step)} * {i}" for start, step, i in lines]
 
 
 def _concat(nest: Nest, op: Concat, *views: View) -> None:
@@ -261,6 +273,7 @@ _PRINTERS: dict[type[Op], Callable[..., None]] = {
     Count: _count,
     Transpose: _transpose,
     Slice: _slice,
+    SliceGradient: _slice_gradient,
     Concat: _concat,
     Gather: _gather,
     Scatter: _scatter,

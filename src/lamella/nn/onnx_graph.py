@@ -89,9 +89,10 @@ class OnnxGraph(Layer):
             raise ArgumentError("it needs inputs and outputs, as many as its graph has")
         size, input_axis, output_axes = self.batching
         size = size if size is None else checks.integer("the batch size", size, 1)
-        specs = {name: x.data.spec for name, x in self.weights.items()}
+        dtype = np.dtype(self.stored_in)
+        specs = {name: Spec(x.shape, dtype) for name, x in self.weights.items()}
         batching = Batching(size, input_axis, tuple(output_axes))
-        return Program(graph, self.opset, specs, self.constants, np.dtype(self.stored_in), batching)
+        return Program(graph, self.opset, specs, self.constants, dtype, batching)
 
     @property
     def _inputs(self) -> list[TorchInput]:
@@ -133,12 +134,11 @@ class OnnxGraph(Layer):
 
     def _translation(self, shapes: Sequence[Shape], training: bool) -> "Translation":
         key = (*shapes, training, self.frozen, self.dtype)
-        if key not in self._translations:
+        if (found := self._translations.get(key)) is None:
             if len(self._translations) >= _KEPT_TRANSLATIONS:
                 self._translations.clear()
             self._translations[key] = found = self._translated(shapes, training, math.inf)
-            return found
-        return self._translations[key]
+        return found
 
     def _translated(self, shapes: Sequence[Shape], training: bool, stored: float) -> "Translation":
         from lamella.onnx.folding import Budget
@@ -195,7 +195,8 @@ class OnnxGraph(Layer):
 
     def _tried(self, samples: Sequence[Shape]) -> tuple[Shape, ...]:
         """The results' samples, found at a cost that is in proportion to what the layer stores."""
-        stored = sum(x.size for x in (*self.weights.values(), *self.constants.values()))
+        arrays: list[Any] = [*self.weights.values(), *self.constants.values()]
+        stored = sum(x.size for x in arrays)
         found = self._translated([(2, *sample) for sample in samples], False, stored)
         return tuple(shape[1:] for shape in found.shapes)
 

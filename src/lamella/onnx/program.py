@@ -7,7 +7,7 @@ from typing import NamedTuple
 from lamella import aten
 from lamella.core.array import Spec
 from lamella.core.dtypes import FLOAT32, FLOAT64, Buffer, DType, Shape
-from lamella.core.errors import ShapeError
+from lamella.core.errors import FormatError, ShapeError
 from lamella.onnx.folding import Budget
 from lamella.onnx.graph import Graph
 from lamella.onnx.translation import Translator
@@ -57,7 +57,10 @@ class Program:
         scope |= {name: builder.constant(x, name=name) for name, x in self.constants.items()}
         pairs = zip(self.graph.inputs, inputs, strict=True)
         given = [self._entered(builder.given(name, *spec)) for name, spec in pairs]
-        return Translator(builder, self.opset, training, frozen).run(self.graph, given, scope)
+        outputs = Translator(builder, self.opset, training, frozen).run(self.graph, given, scope)
+        if not all(isinstance(y, Value) for y in outputs):
+            raise FormatError("each of its outputs must be a tensor")
+        return outputs
 
     def translated(
         self, builder: Builder, inputs: Sequence[Spec], training: bool = False, frozen: bool = False

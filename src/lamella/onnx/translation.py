@@ -8,8 +8,6 @@ from collections import ChainMap
 from collections.abc import MutableMapping, Sequence
 from typing import Any
 
-import numpy as np
-
 from lamella.core.dtypes import BOOL, INT64
 from lamella.core.errors import FormatError, LamellaError, ShapeError
 from lamella.onnx import operators as _operators  # noqa: F401  It fills the table.
@@ -23,8 +21,6 @@ Scope = MutableMapping[str, Any]
 _CONTROL = ("If", "Loop", "Scan")
 #: Their results grow with the sizes. Those stay calls, so that an export can follow them.
 _GROWING = ("ConstantOfShape", "Expand", "Range", "Tile")
-# To unroll a node counts as much as to compute so many constants.
-_NODE_IN_A_LOOP = 2**12
 # A damaged file can give an operator anything.
 _FROM_BAD_ARGUMENTS = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
 
@@ -73,8 +69,7 @@ class Translator:
         results = given if isinstance(given, list) else [given]
         if any(node.outputs[len(results) :]):
             raise FormatError(f"only {len(results)} of its outputs can be read")
-        for y in filter(None, results):
-            check_axes(y.ndim)
+        check_axes(max((y.ndim for y in results if isinstance(y, Value)), default=0))
         return results
 
     def _if(self, call: Call, scope: Scope) -> list[Value]:
@@ -87,9 +82,7 @@ class Translator:
         return [condition.reshape().where(yes, no) for no, yes in pairs]
 
     def _turn(self, body: Graph, inputs: Sequence[Value], scope: Scope) -> list[Value]:
-        self._builder.count_steps(1)
-        cost = _NODE_IN_A_LOOP * (len(body.nodes) + len(inputs))
-        self._builder.budget.charge(cost, "it runs too many turns to be unrolled")
+        self._builder.unrolls(len(body.nodes) + len(inputs))
         return self.run(body, inputs, scope)
 
     def _loop(self, call: Call, scope: Scope) -> list[Value]:
@@ -103,7 +96,7 @@ class Translator:
             going, *results = self._turn(body, given, scope)
             states = results[: len(states)]
             steps.append(results[len(states) :])
-        return states + _joined(steps, len(body.outputs) - 1 - len(states), [], [])
+        return [*states, *_joined(steps, len(body.outputs) - 1 - len(states), [], [])]
 
     def _scan(self, call: Call, scope: Scope) -> list[Value]:
         body, count = call.get("body"), call.get("num_scan_inputs")
@@ -120,15 +113,17 @@ class Translator:
             states = results[: len(states)]
             steps.append(results[len(states) :])
         settings = call.get("scan_output_axes", []), call.get("scan_output_directions", [])
-        return states + _joined(steps, len(body.outputs) - len(states), *settings)
+        return [*states, *_joined(steps, len(body.outputs) - len(states), *settings)]
 
 
-def _is_small(x: Value | None) -> bool:
+def _is_small(x: Any) -> bool:
     """Whether it is known, and no larger than the paddings of a shape."""
-    return x is None or (isinstance(x.array, np.ndarray) and x.size <= 2 * MOST_AXES)
+    return x is None or (isinstance(x, Value) and x.array is not None and x.size <= 2 * MOST_AXES)
 
 
-def _joined(steps: list[list[Value]], count: int, axes: list[int], turned: list[int]) -> Any:
+def _joined(
+    steps: list[list[Value]], count: int, axes: list[int], turned: list[int]
+) -> list[Value]:
     """What the steps of a loop have given, each along a new axis."""
     if count and not steps:
         raise FormatError("it runs no step, so the shapes of its results are not known")

@@ -20,8 +20,8 @@ from lamella.core.recording import unrecorded
 from lamella.onnx.folding import Budget
 
 _MOST_STEPS = 250_000
-# A call takes as long as it does to compute so many numbers.
-_CALL = 2**10
+# A call, and a node that is unrolled, count as much as so many computed numbers.
+_CALL, _UNROLLED = 2**10, 2**12
 
 
 class Builder:
@@ -138,6 +138,11 @@ class Builder:
                 f"with its loops unrolled, it has over {_MOST_STEPS:,} nodes and calls"
             )
 
+    def unrolls(self, count: int) -> None:
+        """Notes so many steps that the file describes in a few bytes."""
+        self.count_steps(1)
+        self.budget.charge(_UNROLLED * count, "it has too many turns or pieces to be unrolled")
+
     def count_work(self, y: "Value", terms: float) -> "Value":
         """Notes that each element of y is made of so many terms."""
         work = math.prod(y.whole_shape) * int(terms)
@@ -146,7 +151,9 @@ class Builder:
         return y
 
 
-def _operator(op: str, *settings: Any, reflected: bool = False) -> Callable[..., "Value"]:
+def _operator(
+    op: str, *settings: Any, reflected: bool = False
+) -> Callable[["Value", Any], "Value"]:
     def method(x: "Value", other: Any) -> "Value":
         return pointwise(op, [other, x] if reflected else [x, other], *settings)
 
@@ -223,7 +230,8 @@ class Value:
     def sum(self, axes: Sequence[int], keepdims: bool = False) -> "Value":
         if not axes:
             return self
-        return self.along("sum.dim_IntList", axes, keepdims, self.dtype.name)  # type: ignore[no-any-return]
+        y: Value = self.along("sum.dim_IntList", axes, keepdims, self.dtype.name)
+        return y
 
     def mean(self, axes: Sequence[int], keepdims: bool = False) -> "Value":
         return self.along("mean.dim", axes, keepdims, None) if axes else self

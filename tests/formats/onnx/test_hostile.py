@@ -98,6 +98,11 @@ CASES = {
         [node("Sin", "x", "z"), node("Expand", "z n")], SHAPE, n=[2**30, 1, 1, 1]
     ),
     "9 axes": made([node("Sin", "x", "z"), node("Unsqueeze", "z n")], SHAPE, n=[*range(1, 7)]),
+    "pieces to be unrolled": made(
+        [node("SplitToSequence", "x", "s", axis=1), node("ConcatFromSequence", "s", axis=1)],
+        ["batch", 2**20],
+    ),
+    "must be a tensor": made([node("SequenceConstruct", "x")], SHAPE),
     "too many turns": endless(),
     "cycle": made([node("Add", "x y", "z"), node("Relu", "z")], SHAPE),
     "nothing before it": made([node("Relu", "absent")], SHAPE),
@@ -139,6 +144,17 @@ def test_refused_within_little_memory(message, folder, monkeypatch):
     try:
         with pytest.raises(FormatError, match=message):
             lm.load(path, as_layers=as_layers)
+        assert tracemalloc.get_traced_memory()[1] < 2**25
+    finally:
+        tracemalloc.stop()
+
+
+def test_a_large_input_is_not_made_up_to_try_the_graph(folder):
+    nodes = [node("Gather", "x n", "z", axis=1), node("Sin", "z")]
+    path = written(made(nodes, ["batch", 2**26], n=[0]), folder)
+    tracemalloc.start()
+    try:
+        lm.load(path)
         assert tracemalloc.get_traced_memory()[1] < 2**25
     finally:
         tracemalloc.stop()

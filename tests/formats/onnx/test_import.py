@@ -320,13 +320,13 @@ def test_one_error_names_all_that_is_unsupported(load):
         node("Det", "x", "a"),
         node("Sin", "a", "b"),
         node("Det", "b", "c"),
-        node("NonZero", "c"),
+        node("Unique", "c"),
     ]
     with pytest.raises(lm.LamellaError) as error:
         load(made(unknown, [B, 2, 2]))
     assert str(error.value).splitlines()[1:] == [
         "  'a', 'c' (Det): this type is not supported",
-        "  'y' (NonZero): this type is not supported",
+        "  'y' (Unique): this type is not supported",
     ]
     with pytest.raises(lm.LamellaError) as error:
         load(made(nodes, [B, 2, 9]), as_layers=True)

@@ -28,10 +28,21 @@ ALL_DATA = {
     *("GatherElements", "Scatter", "ScatterElements", "ScatterND", "GridSample"),
 }
 RECURRENT = ("RNN", "LSTM", "GRU")
-#: These read no data, so they cannot be a model by themselves. ONNX does not define the others.
-NO_CASES = {"Constant", "ConstantOfShape", "EyeLike", "Range", "Shape", "Size"}
+#: These have no cases, or read no data and so are no model by themselves. Nor are sequences.
+NO_CASES = {
+    "Constant",
+    "ConstantOfShape",
+    "EyeLike",
+    "GlobalLpPool",
+    "NonZero",
+    "Range",
+    "Shape",
+    "Size",
+}
 CLAIMED = known_kinds() - {"Erfc", "Expm1"}
-TESTED = CLAIMED - NO_CASES - {"GlobalLpPool"}
+TESTED = {
+    kind for kind in CLAIMED - NO_CASES if kind == "ReverseSequence" or "Sequence" not in kind
+}
 
 
 @pytest.fixture(scope="module")

@@ -121,6 +121,25 @@ GRAPHS = {
         ],
         {"w": normal(1, 16, 4), "r": normal(1, 16, 4, seed=1)},
     ),
+    "a sequence": (
+        [
+            node("SplitToSequence", "x", "rows", axis=1, keepdims=0),
+            node("SequenceAt", "rows last", "row"),
+            node("SequenceInsert", "rows row step", "more"),
+            node("ConcatFromSequence", "more", axis=-1, new_axis=1),
+        ],
+        {},
+    ),
+    "the pairs of a triangle": (
+        [
+            *STEPS,
+            node("Unsqueeze", "steps one", "column"),
+            node("Less", "steps column", "below"),
+            node("NonZero", "below", "pairs"),
+            node("Gather", "x pairs", axis=2),
+        ],
+        {},
+    ),
     "a loop of three turns": (
         [
             node(
@@ -223,7 +242,10 @@ def test_only_weights_are_trained(load):
         node("Add", "h hiding", "hidden"),
         node("Mul", "hidden kept", "masked"),
         node("Mul", "masked gain", "scaled"),
-        node("Mul", "scaled half", "halved"),
+        node("Mul", "scaled half", "less"),
+        node("MatMul", "raw v", "size"),
+        node("Cosh", "size", "divisor"),
+        node("Div", "less divisor", "halved"),
         node("BatchNormalization", "halved scale shift mean variance", "normed"),
         node("Greater", "normed edges", "above"),
         node("Where", "above normed token"),
@@ -232,13 +254,14 @@ def test_only_weights_are_trained(load):
     arrays = {name: normal(2, seed=seed) for seed, name in enumerate(names)}
     arrays |= {
         "w": normal(2, 2),
+        "v": normal(2, 1),
         "hiding": [0, -1e4],
         "kept": [1.0, 0],
         "half": 0.5,
         "edges": [0.0, 0],
     }
     model = load(made(nodes, [B, 2], variance=[1.0, 2], **arrays), as_layers=False)
-    trained = {"w", "gain", "scale", "shift", "token"}
+    trained = {"w", "v", "gain", "scale", "shift", "token"}
     assert {*model.gradients()} == {f"weights.{name}" for name in trained}
     before, x = model.state(), normal(9, 2)
     lm.Trainer(model, "mse").step(x, x)
@@ -273,6 +296,22 @@ def test_probabilities_are_not_made_twice_behind_a_reshape(load):
     assert_agree(model.predict(x), 1 / (1 + np.exp(-np.sin(x[:, 0]))))
     with pytest.raises(ArgumentError, match="twice; leave it out of the exported net"):
         lm.Trainer(net("Softmax"), "cross_entropy").step(x, [0, 1, 0])
+
+
+def test_a_run_resumes_and_changes_its_precision(tmp_path):
+    path, x = file_of("a class token", (B, 4, 6), tmp_path), normal(8, 4, 6)
+
+    def trained(out, *stops):
+        for epochs in stops:
+            lm.seed(0)
+            trainer = lm.Trainer(model := lm.load(path), "mse", lm.optim.SGD(0.1))
+            trainer.fit(x, normal(8, 4, 7), epochs=epochs, batch_size=4, out=tmp_path / out)
+        return model
+
+    model = trained("whole", 2)
+    np.testing.assert_array_equal(trained("resumed", 1, 2).predict(x), expected := model.predict(x))
+    lm.save(model.astype("float64"), tmp_path / "wide.lamella")
+    assert_agree(lm.load(tmp_path / "wide.lamella").astype("float32").predict(x), expected)
 
 
 def test_a_batch_size_that_the_exporter_wrote_in_does_not_bind(load):

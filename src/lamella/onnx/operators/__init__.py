@@ -10,5 +10,6 @@ from lamella.onnx.operators import (  # noqa: F401
     recurrent,
     reductions,
     resizing,
+    sequences,
     windows,
 )

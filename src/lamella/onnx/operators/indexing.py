@@ -3,6 +3,8 @@
 import math
 from typing import Any
 
+import numpy as np
+
 from lamella.core import checks
 from lamella.core.dtypes import INT64
 from lamella.core.errors import ShapeError
@@ -77,6 +79,7 @@ def _top_k(call: Call, x: Value, *_: Any) -> list[Value]:
     results: list[Value] = call.builder.call(
         "topk.default", x, k, axis, bool(call.get("largest", 1)), results=2
     )
+    call.builder.count_work(results[0], x.shape[call.axis(-1, x.ndim)])
     return results
 
 
@@ -86,6 +89,13 @@ def _position(call: Call, x: Value) -> Value:
     op, last = f"{call.kind.lower()}.default", call.get("select_last_index")
     found: Value = (x.sliced(axis, None, None, -1) if last else x).along(op, axis, keep)
     return x.shape[axis] - 1 - found if last else found
+
+
+@operator("NonZero")
+def _non_zero(call: Call, x: Value) -> Value:
+    values = np.atleast_1d(call.weight(0, "input"))
+    call.builder.budget.charge(values.size * values.ndim)
+    return call.builder.constant(np.nonzero(values)[: x.ndim], INT64)
 
 
 @operator("OneHot")

@@ -3,8 +3,12 @@
 import math
 import string
 
+from lamella.core import checks
 from lamella.onnx.calls import Call, operator
 from lamella.onnx.values import Value
+
+# Choosing the order of many more would be slow.
+_MOST_FACTORS = 32
 
 operator("MatMul")(lambda call, a, b: a @ b)
 
@@ -25,6 +29,7 @@ def _gemm(call: Call, a: Value, b: Value, c: Value | None = None) -> Value:
 def _einsum(call: Call, *inputs: Value) -> Value:
     left, arrow, result = call.get("equation").replace(" ", "").partition("->")
     terms = left.split(",")
+    checks.integer("the number of factors", len(inputs), 1, _MOST_FACTORS)
     if not arrow:
         once = sorted(letter for letter in left if letter.isalpha() and left.count(letter) == 1)
         result = "..." * ("..." in left) + "".join(once)

@@ -92,7 +92,7 @@ def _targets(call: Call, x: Value, old: bool) -> dict[int, _Target]:
     if old or call.input(3) is None:
         scales = call.weight(1 if old else 2, "scales")
         # Runtimes multiply in float32, in which 10 times 0.7 is 7.
-        lengths = scales.astype(np.float32) * np.float32([x.shape[axis] for axis in axes])
+        lengths = scales.astype(np.float32) * np.array([x.shape[n] for n in axes], np.float32)
         return dict(zip(axes, map(_Target, map(int, lengths), scales.tolist()), strict=True))
     sizes = dict(zip(axes, call.integers(3, "sizes"), strict=True))
     if policy == "stretch":

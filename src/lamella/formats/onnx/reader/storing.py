@@ -33,13 +33,13 @@ _WEIGHTS: dict[str, Sequence[int]] = {
 _STATISTICS = (3, 4)
 #: For the operators through which a gradient does not reach all inputs, those that it reaches.
 _REACHED: dict[str, Sequence[int]] = {
-    **dict.fromkeys(("CastLike", "Clip", "Div", "Dropout", "Mod", "Pad", "Pow"), (0,)),
+    **dict.fromkeys(("CastLike", "Clip", "Dropout", "Mod", "Pad"), (0,)),
     **dict.fromkeys(("Resize", "RotaryEmbedding", "Upsample"), (0,)),
     **dict.fromkeys(("ArgMax", "ArgMin", "Ceil", "EyeLike", "Floor", "Hardmax", "OneHot"), ()),
     **dict.fromkeys(("Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual"), ()),
-    **dict.fromkeys(("IsInf", "IsNaN", "Range", "Round", "Shape", "Sign", "Size"), ()),
+    **dict.fromkeys(("IsInf", "IsNaN", "NonZero", "Range", "Round", "Shape", "Sign", "Size"), ()),
 }
-_ARITHMETIC = ("Add", "Sub", "Mul", "Sum", "Max", "Min")
+_ARITHMETIC = ("Add", "Sub", "Mul", "Div", "Pow", "Sum", "Max", "Min")
 _FLOAT_CODES = (1, 10, 11, 16)
 #: Numbers so large hide scores from a softmax.
 _HIDING = 1e4
@@ -59,7 +59,8 @@ class Storing:
         #: The values that depend on weights, and those that depend on nothing but stored arrays.
         self._learned: set[str] = set()
         self._stored: set[str] = set()
-        self._written: set[int] = set()
+        #: The arrays of Constant nodes, by their ids.
+        self._written: dict[int, Buffer] = {}
 
     def graph(self, proto: Any, inputs: Iterable[str], arrays: Mapping[str, Buffer]) -> Graph:
         """`arrays` are the stored ones that it can read. Nodes that nothing needs are left out."""
@@ -71,7 +72,7 @@ class Storing:
             kind, name = kind_of(node), node.output[0]
             if kind == "Constant":
                 known[name] = FOLDS[kind](Operation(node, [], self._opset, self._reader))
-                self._written.add(id(known[name]))
+                self._written[id(known[name])] = known[name]
             elif kind == "Identity" and node.input[0] in known:
                 known[name] = known[node.input[0]].view()  # It may stand for another weight.
             else:
@@ -108,19 +109,24 @@ class Storing:
     def _is_weight(self, node: Any, slot: int, known: Mapping[str, Buffer]) -> bool:
         kind, name = node.op_type, node.input[slot]
         array, others = known[name], [x for n, x in enumerate(node.input) if n != slot]
+        if not array.size:
+            return False
+        # Exporters make up names of another form for plain numbers, and for a norm's idle weights.
+        is_named = ("." in name and "/" not in name) or "bias" in name.lower()
+        is_written, low, high = id(array) in self._written, array.min(), array.max()
         if slot in _WEIGHTS.get(kind, ()):
-            return True
-        if slot not in _reached_slots(node) or id(array) in self._written or not array.size:
+            is_made_up = is_written or (kind == "InstanceNormalization" and not is_named)
+            return not (is_made_up and low == high)
+        if is_written or slot not in _reached_slots(node) or not -_HIDING < low <= high < _HIDING:
             return False
         if kind in _ARITHMETIC and not any(
             x in self._learned or x in self._stored or x in known for x in others
         ):
             return False  # It scales or shifts the raw input.
-        if array.size == 1:  # Exporters store plain numbers so too, but under names of their own.
-            return "." in name and "/" not in name and abs(array.item()) < _HIDING
-        low, high = array.min(), array.max()
+        if array.size == 1:
+            return is_named
         is_mask = (low, high) == (0, 1) and ((array == 0) | (array == 1)).all()
-        return bool(low > -_HIDING and high < _HIDING and not is_mask)
+        return not (is_mask or (kind, slot) in (("Div", 1), ("Pow", 1)))
 
     def _name(self, wanted: str, array: Buffer, home: dict[str, Buffer]) -> str:
         """One stored array may be several weights, and a constant too."""

@@ -24,7 +24,7 @@ _LENGTHS = (32, 64, 224, 16, 128, 256, 60, 8, 1024, 16000, 1)
 # The search also tries so many of the file's own numbers, and ends after so many nodes and calls.
 _MOST_WRITTEN, _MOST_STEPS, _STEPS_PER_NODE = 12, 100_000, 100
 # Past so many multiplications or elements, running the graph would hold up the loading.
-_MOST_WORK, _MOST_ELEMENTS = 2**32, 2**26
+_MOST_WORK, _MOST_ELEMENTS = 2**32, 2**25
 Lengths = Mapping[Hashable, int]
 
 
@@ -66,7 +66,8 @@ class Trials:
         sizes = [math.prod(builder.tensors[ref].shape) for ref in builder.makers]
         count = max(batch, self.program.batching.size or 0)
         limits.check_count("elements in a value", max([0, *sizes]) // count, limits.MAX_ELEMENTS)
-        is_cheap = builder.work <= _MOST_WORK and sum(sizes) <= _MOST_ELEMENTS
+        elements = sum(sizes) + count * sum(math.prod(spec.shape[1:]) for spec in specs)
+        is_cheap = builder.work <= _MOST_WORK and elements <= _MOST_ELEMENTS
         return _Trial([y.shape for y in outputs], is_cheap)
 
     def _search(self) -> tuple[Lengths, _Trial, _Trial]:
@@ -106,7 +107,8 @@ class Trials:
         constants = self.program.constants.values()
         shapes = [x for x in constants if x.size <= limits.MAX_AXES and x.dtype.kind == "i"]
         counts = Counter(n for x in shapes for n in x.ravel().tolist())
-        extents = {n for x in (*constants, *self.program.weights.values()) for n in x.shape}
+        extents = {n for x in constants for n in x.shape}
+        extents |= {n for spec in self.program.weights.values() for n in spec.shape}
         found = dict.fromkeys([*(n for n, _ in counts.most_common()), *sorted(extents)])
         return [n for n in found if 1 < n <= 2**16][:_MOST_WRITTEN]
 

@@ -170,7 +170,8 @@ def test_a_layer_with_weights_and_a_mask(tmp_path):
     x = normal(2, 3, 4)
     assert_agree(lm.load(path, layers=[Gated]).predict(x), model.predict(x))
     with pytest.raises(lm.LamellaError, match=r"layers=\[Gated\]"):
-        lm.load(path)
+        lm.load(path, as_layers=True)
+    assert_agree(lm.load(path).predict([x, np.ones((2, 4), bool)]), model.predict(x))
 
 
 def only(holds):

@@ -135,6 +135,15 @@ GRAPHS = {
         [node("Transpose", "x", "turned", perm=[0, 2, 1]), node("MatMul", "x turned")],
         {},
     ),
+    "products of a value with its own rows": (
+        [
+            node("Unsqueeze", "x one", "matrix"),
+            node("Unsqueeze", "x three", "column"),
+            node("Concat", "column column", "rows", axis=3),
+            node("MatMul", "matrix rows"),
+        ],
+        NUMBERS,
+    ),
     "weights on the left": ([node("MatMul", "w x")], {"w": normal(5, 4)}),
     "padded channels": ([node("Pad", "x pads")], {"pads": [0, 1, 0, 0, 2, -1]}),
     "a block of zeros": (

@@ -70,7 +70,8 @@ def _matrix_product(net: Net, a: Tensor, b: Tensor) -> Tensor:
         net.laid_out(x, [*(without_batch(x.axes[n]) for n in kept), *x.axes[-2:]]) for x in (a, b)
     )
     # Both factors may be one value, whose parts cannot stand for two axes.
-    axes = (*(left or right for left, right in stacks), a.axes[-2], group_of(b.sizes[-1]))
+    stack = (left or group_of(size_of(right)) for left, right in stacks)
+    axes = (*stack, a.axes[-2], group_of(b.sizes[-1]))
     layout = (*(without_batch(axes[n]) for n in kept), *axes[-2:])
     return Tensor(net.add(nn.MatMul(), a.symbol, b.symbol), layout, axes)
 

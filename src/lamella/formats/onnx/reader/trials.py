@@ -24,7 +24,7 @@ _LENGTHS = (32, 64, 224, 16, 128, 256, 60, 8, 1024, 16000, 1)
 # The search also tries so many of the file's own numbers, and ends after so many nodes and calls.
 _MOST_WRITTEN, _MOST_STEPS, _STEPS_PER_NODE = 12, 100_000, 100
 # Past so many multiplications or elements, running the graph would hold up the loading.
-_MOST_WORK, _MOST_ELEMENTS = 2**32, 2**25
+_MOST_WORK, _WORK_PER_WEIGHT, _MOST_ELEMENTS = 2**32, 128, 2**25
 Lengths = Mapping[Hashable, int]
 
 
@@ -67,7 +67,9 @@ class Trials:
         count = max(batch, self.program.batching.size or 0)
         limits.check_count("elements in a value", max([0, *sizes]) // count, limits.MAX_ELEMENTS)
         elements = sum(sizes) + count * sum(math.prod(spec.shape[1:]) for spec in specs)
-        is_cheap = builder.work <= _MOST_WORK and elements <= _MOST_ELEMENTS
+        weights = sum(spec.size for spec in self.program.weights.values())
+        quick = builder.work <= _MOST_WORK + _WORK_PER_WEIGHT * weights
+        is_cheap = quick and elements <= _MOST_ELEMENTS + weights
         return _Trial([y.shape for y in outputs], is_cheap)
 
     def _search(self) -> tuple[Lengths, _Trial, _Trial]:

@@ -111,6 +111,21 @@ def test_dice_cross_entropy_as_in_monai(space, options, isa):
     )
 
 
+def test_the_logarithm_of_dice_for_the_classes_that_occur():
+    monai = pytest.importorskip("monai.losses")
+    x, y = labelled((5, 7))
+    y[y == 2] = 0
+    terms = monai.DiceLoss(
+        to_onehot_y=True, softmax=True, smooth_nr=1, smooth_dr=1, batch=True, reduction="none"
+    )
+
+    def theirs(x):
+        each = terms(x, torch.tensor(y)[:, None]).flatten()
+        return (each[2] - torch.log(1 - each[[0, 1, 3]]).sum()) / 4
+
+    compare(lambda x: ops.dice(x, y, batch=True, logarithmic=True), theirs, x)
+
+
 def test_one_channel_as_in_monai():
     monai = pytest.importorskip("monai.losses")
     x, y = normal(3, 1, 6, 7), (normal(3, 1, 6, 7, seed=1) > 0).astype(float)

@@ -80,6 +80,14 @@ def test_a_complete_plan_is_kept(choices):
     assert job_for(cases, **as_table(plan)).plan == plan
 
 
+def test_a_small_structure_that_the_net_has_given_up_keeps_a_gradient():
+    labels = np.zeros((1, 300, 300), int)
+    labels[0, :20, :20] = 1
+    logits = lm.Variable(np.zeros((1, 2, 300, 300)) - np.array([[[0]], [[6]]]), requires_grad=True)
+    slope = lm.grad(training.objective_of(training.LOSS)(logits, labels), logits).numpy()
+    assert slope[0, 1, :20, :20].sum() < -0.5
+
+
 def test_a_rare_label_is_trained_on():
     for holder in range(4):
         cases = [scan(seed) for seed in range(4)]

@@ -11,7 +11,7 @@ from lamella.core.dtypes import FLOAT64, INT64, Buffer, Shape
 from lamella.core.errors import ShapeError
 from lamella.core.execute import device_for
 from lamella.ops.activations import sigmoid
-from lamella.ops.arrays import broadcast_to, where
+from lamella.ops.arrays import broadcast_to, log, where
 from lamella.ops.loss_targets import mask_shape, product_of, takes_labels
 from lamella.primitives import loss as kinds
 from lamella.primitives.class_sums import ACTUAL, OVERLAP, PREDICTED, SURPRISE, ClassSums
@@ -194,14 +194,16 @@ def _dice(
     output_ndim: int,
 ) -> Term:
     """An element for each sample and class. `weights` are those of whole samples."""
-    overlap, sizes = sums[OVERLAP], sums[PREDICTED] + sums[ACTUAL]
+    overlap, predicted, actual = sums[OVERLAP], sums[PREDICTED], sums[ACTUAL]
     shape = overlap.shape
     if kind.batch:
-        overlap, sizes = (
-            product_of(weights, each, 2).sum(0, keepdims=True) for each in (overlap, sizes)
+        overlap, predicted, actual = (
+            product_of(weights, x, 2).sum(0, keepdims=True) for x in (overlap, predicted, actual)
         )
         weights = None
-    values = broadcast_to(1 - (2 * overlap + kind.smooth) / (sizes + kind.smooth), shape)
+    scores = (2 * overlap + kind.smooth) / (predicted + actual + kind.smooth)
+    values = where(actual > 0, -log(scores), 1 - scores) if kind.logarithmic else 1 - scores
+    values = broadcast_to(values, shape)
     if len(kind.class_weights) == shape[1]:
         values = values * _table(kind, values)
     if mask is not None and mask.ndim > 1:  # A sample with no real cell has no loss elements.

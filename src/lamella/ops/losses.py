@@ -34,7 +34,7 @@ _PASSING_OPS = (
 )
 _FLAGS = InRange(0, 1, True, "a mask holds 1 or True for a real step and 0 or False for padding")
 _OF_CLASSES = ("ignore", "class_weights")
-_OF_DICE = ("smooth", "batch", *_OF_CLASSES)
+_OF_DICE = ("smooth", "batch", "logarithmic", *_OF_CLASSES)
 _OPTIONS = {
     kinds.CROSS_ENTROPY: ("label_smoothing", *_OF_CLASSES),
     kinds.SOFT_CROSS_ENTROPY: _OF_CLASSES,
@@ -126,6 +126,7 @@ def dice(
     smooth: float = 1,
     background: bool = True,
     batch: bool = False,
+    logarithmic: bool = False,
     ignore: float | None = None,
     class_weights: ClassWeights = None,
 ) -> Variable:
@@ -134,9 +135,12 @@ def dice(
     With one channel, p is its sigmoid and the targets run from 0 to 1. With more, p is their
     softmax and the targets are labels (batch, *space). Without `background`, class 0 is left out
     of the mean. With `batch`, the sums run over all samples. `class_weights` multiply the terms.
+    With `logarithmic`, the term of a class that occurs is minus the logarithm of the fraction.
     """
     options = {"smooth": smooth, "background": background, "batch": batch, "ignore": ignore}
-    kind = checked_formula(kinds.DICE, **options, class_weights=class_weights)
+    kind = checked_formula(
+        kinds.DICE, **options, logarithmic=logarithmic, class_weights=class_weights
+    )
     return checked_loss(kind, logits, targets, weights, mask)
 
 
@@ -148,12 +152,13 @@ def binary_dice(
     mask: Any = None,
     smooth: float = 1,
     batch: bool = False,
+    logarithmic: bool = False,
     ignore: float | None = None,
     class_weights: ClassWeights = None,
 ) -> Variable:
     """`dice` with a sigmoid on each channel, for regions that may overlap."""
     options = {"smooth": smooth, "batch": batch, "ignore": ignore, "class_weights": class_weights}
-    kind = checked_formula(kinds.BINARY_DICE, **options)
+    kind = checked_formula(kinds.BINARY_DICE, **options, logarithmic=logarithmic)
     return checked_loss(kind, logits, targets, weights, mask)
 
 
@@ -166,6 +171,7 @@ def dice_cross_entropy(
     smooth: float = 1,
     background: bool = True,
     batch: bool = False,
+    logarithmic: bool = False,
     label_smoothing: float = 0,
     ignore: float | None = None,
     class_weights: ClassWeights = None,
@@ -175,6 +181,7 @@ def dice_cross_entropy(
     kind = checked_formula(
         kinds.DICE_CROSS_ENTROPY,
         **options,
+        logarithmic=logarithmic,
         label_smoothing=label_smoothing,
         class_weights=class_weights,
     )
@@ -299,7 +306,7 @@ def checked_option(option: str, value: Any) -> Any:
         if value is not None and not values.any():
             raise ArgumentError(f"some of the class_weights must be above 0, got {value}")
         return tuple(checks.number("a class weight", item, 0) for item in values.tolist())
-    if option in ("background", "batch"):
+    if option in ("background", "batch", "logarithmic"):
         return checks.flag(option, value)
     if option == "label_smoothing":
         return checks.number(option, value, 0, 1)

@@ -54,6 +54,8 @@ class Formula:
     #: Whether Dice counts class 0, and whether its sums run over the whole batch.
     background: bool = True
     batch: bool = False
+    #: Whether a class that occurs has -log Dice as its term, in place of 1 - Dice.
+    logarithmic: bool = False
     class_weights: tuple[float, ...] = ()
     #: The target that stands for an unknown one.
     ignore: float | None = None

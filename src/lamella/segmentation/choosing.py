@@ -40,7 +40,7 @@ _SIZES = {
     3: (_Size(0, 8, 3, 40**3, 2), _Size(LONG_RUN, 16, 4, 64**3, 2), _Size(500, 32, 4, 96**3, 2)),
     2: (_Size(0, 8, 4, 128**2, 8), _Size(LONG_RUN, 16, 5, 256**2, 8), _Size(500, 32, 5, 384**2, 8)),
 }
-_STEPS, _LEARNING_RATE, _FOREGROUND = 250, 0.005, 0.67
+_STEPS, _LEARNING_RATE, _FOREGROUND = {3: 250, 2: 200}, 0.005, 0.67
 _AUGMENTATION = {"rotate": 30, "scale": 0.2, "intensity": 0.5, "chance": 0.3}
 # An update's time grows as this power of the width. Small batches gain little from more updates.
 _WORK_OF_WIDTH, _LEAST_WORK = 1.3, 0.8
@@ -119,7 +119,7 @@ def completed(plan: Plan, surveys: Sequence[Survey], channels: int, memory: Any)
         foreground=_FOREGROUND if plan.foreground is None else plan.foreground,
         augmentation=augmentation,
         epochs=epochs,
-        steps=plan.steps or 10 * round(_STEPS / work / 10),
+        steps=plan.steps or 10 * round(_STEPS[dims] / work / 10),
         learning_rate=plan.learning_rate or _LEARNING_RATE,
     )
 

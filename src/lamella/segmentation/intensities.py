@@ -21,6 +21,8 @@ _ADVANTAGE, _NEGLIGIBLE = 1.2, 0.05
 _NEAR_AIR = -500
 # The window holds all but this share at each end of each class, and is then widened on both sides.
 _TAIL, _MARGIN = 0.005, 0.25
+# Of the surroundings more is left out, or some bone or air would set the window.
+_TAIL_AROUND = 0.05
 
 
 def scaling_for(surveys: Sequence[Survey], channel: int, wanted: Scaling | None) -> Scaling:
@@ -71,7 +73,8 @@ def _window(surveys: Sequence[Survey], channel: int) -> Window:
             if len(finite := _finite(values[channel])):
                 classes.setdefault(number, []).append(finite)
     pooled = [np.concatenate(classes[number]) for number in sorted(classes)] or [np.zeros(1)]
-    ends = np.array([np.quantile(values, [_TAIL, 1 - _TAIL]) for values in pooled])
+    tails = [_TAIL if number else _TAIL_AROUND for number in sorted(classes)] or [0]
+    ends = np.array([np.quantile(x, [t, 1 - t]) for x, t in zip(pooled, tails, strict=True)])
     low, high = ends[:, 0].min(), ends[:, 1].max()
     margin = _MARGIN * (high - low) or 1
     scale = np.concatenate(pooled).clip(low, high).std() or 1

@@ -29,8 +29,9 @@ from lamella.train.objective import Objective
 from lamella.train.report import load_matplotlib
 from lamella.train.trainer import Trainer
 
-#: As a config has it.
-LOSS = {"type": "dice_cross_entropy", "batch": True, "background": False}
+#: As a config has it. Without the logarithm, a faint small structure that the net has once given up
+#: has almost no gradient, and may never be learnt.
+LOSS = {"type": "dice_cross_entropy", "batch": True, "background": False, "logarithmic": True}
 
 _VALIDATION, _MOST_VALIDATED = 0.2, {3: 20, 2: 200}
 # With fewer scans than this, none is held out unless that is asked for.

@@ -161,7 +161,7 @@ def _layout(signature: Signature, array: Array) -> str:
         return f"{signature.prefix}_{axis.name}(...)" if axis.place is None else axis.name
 
     extents, indices = [*map(extent, array.shape)], _indices(array)
-    text = f"  {array.type} {array.parameter}{''.join(f'[{n}]' for n in extents or [1])}"
+    text = f"  {array.type} {array.parameter}{''.join(f'[{n}]' for n in extents or ['1'])}"
     if len(extents) < 2:
         return text
     place = indices[0]

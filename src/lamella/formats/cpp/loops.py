@@ -238,8 +238,8 @@ def _resample(nest: Nest, op: Resample, x: View, y: View) -> None:
     for axis, rule in enumerate(op.maps):
         if rule is not None:
             taps = rule.taps()
-            starts = np.searchsorted(taps.targets, np.arange(rule.length + 1))
-            lists = ("Index", starts), ("Index", taps.sources), ("double", taps.weights)
+            firsts = np.searchsorted(taps.targets, np.arange(rule.length + 1))
+            lists = ("Index", firsts), ("Index", taps.sources), ("double", taps.weights)
             tables[axis] = [nest.table(kind, [*map(literal, own.tolist())]) for kind, own in lists]
     with nest.over(*y.shape) as at:
         total, reached = nest.define(y.type, "0"), nest.define("bool", "false")
@@ -268,7 +268,7 @@ def _normal_probability(nest: Nest, op: NormalProbability, z: View, y: View) -> 
         nest.add(f"{y[at]} = std::erfc({z[at]} / {-math.sqrt(2)!r}) / 2;")
 
 
-_PRINTERS: dict[type[Op], Callable[..., None]] = {
+_PRINTERS: dict[type, Callable[..., None]] = {
     **dict.fromkeys((Map, Pointwise, Broadcast, Sum, Extremum, Copy), _map),
     Count: _count,
     Transpose: _transpose,

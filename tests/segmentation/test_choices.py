@@ -84,7 +84,7 @@ def test_a_small_structure_that_the_net_has_given_up_keeps_a_gradient():
     labels = np.zeros((1, 300, 300), int)
     labels[0, :20, :20] = 1
     logits = lm.Variable(np.zeros((1, 2, 300, 300)) - np.array([[[0]], [[6]]]), requires_grad=True)
-    slope = lm.grad(training.objective_of(training.LOSS)(logits, labels), logits).numpy()
+    slope = lm.grad(training.objective_of(training.LOSS)(logits, labels), logits)
     assert slope[0, 1, :20, :20].sum() < -0.5
 
 

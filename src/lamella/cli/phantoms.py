@@ -57,7 +57,7 @@ def _lump(
 def _turned(generator: np.random.Generator, phantom: Phantom) -> Phantom:
     """The same body, stored with its axes in another order and direction."""
     image, labels, affine = phantom
-    for axis in np.flatnonzero(generator.random(3) < 0.5):
+    for axis in np.flatnonzero(generator.random(3) < 0.5).tolist():
         image, labels = np.flip(image, axis), np.flip(labels, axis)
         affine[:, 3] += affine[:, axis] * (image.shape[axis] - 1)
         affine[:, axis] *= -1

@@ -31,8 +31,10 @@ from lamella.train.history import as_json
 from lamella.train.trainer import Trainer
 
 #: The keys of [data] that scans have.
-_OF_SCANS = ("path", "label", "memory", "split_seed", "validation", "test")
-_OF_SCANS += ("validation_label", "test_label")
+_OF_SCANS = (
+    *("path", "label", "memory", "split_seed"),
+    *("validation", "validation_label", "test", "test_label"),
+)
 #: The choices that a config has under [train].
 _UNDER_TRAIN = ("epochs", "batch_size")
 

@@ -128,6 +128,7 @@ def _patch(
     plan: Plan, shape: Buffer, spacing: Sequence[float], voxels: int, most_depth: int
 ) -> tuple[list[int], int]:
     """With the depth of the net, whose strides divide it. `shape` is that of a usual scan."""
+    rounded: Any
     if plan.patch is None:
         extents, rounded = _extents(shape, spacing, voxels), np.round
     else:

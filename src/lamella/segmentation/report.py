@@ -42,7 +42,7 @@ def write_report(
     rows.append(["mean", *(means[name][metric] for name, metric in columns)])
     summary = [page.text("h2", "Results"), page.table(["label", *headings], rows)]
     summary.append(page.text("p", page.Alarm(_NOT_HELD_OUT) if part == "training" else _MEANING))
-    each_scan = [[each.name, *each.scores("dice")] for each in ranked]
+    each_scan: list[list[str | float]] = [[each.name, *each.scores("dice")] for each in ranked]
     by_scan = [
         page.text("h2", f"Dice in each {part} scan"),
         page.block([page.table(["scan", *(f"label {k}" for k in labels)], each_scan)], "long"),

@@ -94,7 +94,7 @@ def train(
 
 def objective_of(loss: dict[str, Any]) -> Objective:
     """From a config's table. The class numbers mark what is ignored, whatever the files do."""
-    options = loss | {"ignore": IGNORED}
+    options: dict[str, Any] = loss | {"ignore": IGNORED}
     return Objective(options.pop("type"), **options)
 
 
@@ -222,7 +222,7 @@ def prepare(
         net = model if isinstance(model, Model) else model(shape)
         _check_fits(net, (scans.channels, *made.patch), classes)
         plan = replace(plan, width=Plan.of(net).width if has_plan(net) else None)
-    net.metadata[SEGMENTATION], net.class_names = as_table(plan), list(map(str, made.labels))
+    net.metadata[SEGMENTATION], net.class_names = as_table(plan), tuple(map(str, made.labels))
     return Job(plan, net, parts, memory)
 
 

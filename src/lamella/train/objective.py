@@ -36,6 +36,7 @@ class Objective:
     """
 
     def __init__(self, loss: Loss, **options: Any) -> None:
+        self.loss_options: dict[str, Any]
         self.loss_function: Formula | Callable[..., Variable]
         if name_of(loss) in LOSSES and loss is getattr(losses, name_of(loss), None):
             loss = name_of(loss)  # By its name it can take weights and masks.
@@ -77,7 +78,7 @@ class Objective:
             return None
         values = as_numbers(targets, "the targets")
         has_nan = skips_nan and values.dtype.kind == "f" and math.isnan(values.min(initial=0))
-        ignored = [math.nan] * has_nan + [self._ignore] * (self._ignore is not None)
+        ignored = [math.nan] * has_nan + ([] if self._ignore is None else [self._ignore])
         if not ignored or are_absent(values.shape):
             return None
         if self.kind is not None:

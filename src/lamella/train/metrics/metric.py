@@ -67,7 +67,7 @@ class Predictions:
     @cached_property
     def _row_mask(self) -> Buffer | None:
         by_value = self.mask is not None and 1 < self.mask.ndim == self.outputs.ndim
-        return np.any(self.mask, axis=1) if by_value else self.mask  # type: ignore[arg-type]
+        return np.asarray(np.any(np.asarray(self.mask), axis=1)) if by_value else self.mask
 
     @cached_property
     def row_samples(self) -> Buffer:
@@ -236,7 +236,7 @@ class Mean(Metric):
         kept = np.ones((), bool)
         if (mask := seen.mask) is not None:
             if values.ndim < mask.ndim == seen.outputs.ndim:  # It has summed over the channels.
-                mask = mask.any(axis=1)
+                mask = np.asarray(mask.any(axis=1))
             kept = mask.reshape(mask_shape(mask.shape, values.shape, seen.outputs.ndim))
         kept, inner = np.broadcast_to(kept, values.shape), tuple(range(1, values.ndim))
         weights: Any = 1 if seen.weights is None else seen.weights

@@ -14,7 +14,7 @@ import lamella as lm
 STEPS = np.arange(600)
 #: A daily cycle on a trend, which leaves the range of the training period.
 TRUTH = 280 + 3 * np.sin(2 * np.pi * np.arange(610) / 24) + 0.05 * np.arange(610)
-TRAIN = "train series.csv --label temp --history 24 --horizon 3 --test 0.2 --no-report"
+TRAIN = "train series.csv --label temp --history 24 --horizon 3 --test 0.2"
 
 
 def series():
@@ -53,6 +53,21 @@ def test_it_beats_the_last_value_on_a_later_period(printed):
     assert json.loads(run("evaluate run series.csv --json --cut", cut)) == pytest.approx(test)
 
 
+def test_the_report_has_the_course_over_time_and_the_last_value():
+    page, test = Path("run/report.html").read_text(), results("run")["test"]
+    assert f"<td>{test['rmse']:#.4g}</td><td>{test['last_value_rmse']:#.4g}</td>" in page
+    assert all(text in page for text in ("forecast 3 ahead", "steps ahead", "2024-Jan"))
+
+
+def test_an_exported_forecast_gives_the_same():
+    runtime = pytest.importorskip("onnxruntime")
+    model = lm.load("run/model.lamella")
+    x = lm.data.windows(series(), model=model).x[-5:].astype("f4")
+    lm.save(model, "net.onnx")
+    (found,) = runtime.InferenceSession("net.onnx").run(None, {"history": x})
+    np.testing.assert_allclose(found, model.predict(x), rtol=1e-6)
+
+
 def test_rows_say_which_time_they_forecast():
     found = table("predict run series.csv")
     assert list(found) == ["date", "ahead", "temp"]
@@ -75,7 +90,7 @@ def test_columns_may_have_other_names():
 
 def test_later_periods_have_no_say_in_the_model_and_the_config_gives_the_run_again():
     series().assign(temp=lambda x: x.temp + 100 * (STEPS > 480)).to_csv("other.csv", index=False)
-    run("train run/config.toml --data other.csv --out again")
+    run("train run/config.toml --data other.csv --no-report --out again")
     np.testing.assert_equal(
         *(dict(lm.load(f"{x}/model.lamella").state()) for x in ("run", "again"))
     )

@@ -15,6 +15,7 @@ from lamella.data import windows
 # Each value says which row and which column it is.
 SERIES = np.arange(200.0)[:, None] + [0, 0.25, 0.5]
 HOURS = pd.date_range("2024-01-01", periods=200, freq="h")
+AUTUMN = pd.date_range("2024-10-25", periods=200, freq="h", tz="Europe/Berlin")
 
 
 def frame(rows=slice(None), shift=0):
@@ -94,6 +95,12 @@ def test_no_window_spans_two_series_a_gap_or_a_missing_value(tmp_path):
         (frame().assign(date=HOURS.where(HOURS.hour != 5)), {}, "row 5: .* is missing"),
         (frame().assign(date="noon"), {"time": "date"}, "'noon'"),
         (frame(HOURS.hour < 5), {}, "longest unbroken stretch has 5 .* 'none'"),
+        (frame().assign(date="noon"), {}, "'noon'.* 'none'"),
+        (frame().assign(date=HOURS[::-1].strftime("%b %d, %Y %H:%M")), {}, "newest row"),
+        (frame().assign(date=np.arange(200) // 100), {}, "twice.* several series"),
+        (frame().assign(date=np.arange(200) * 77 % 200), {}, "goes back"),
+        (frame(np.arange(200) // 2).set_index(["b", "date"]), {}, "twice"),
+        (frame().assign(date=AUTUMN.tz_localize(None)), {}, "daylight saving"),
         ([frame(), frame(slice(None, None, 2))], {}, "series 1 are 2 h apart"),
         (frame(), {"label": "d"}, "no column 'd'"),
         (frame(), {"time": "when"}, "'when'"),
@@ -173,6 +180,14 @@ def test_overlapping_windows_are_noticed(tmp_path):
         (np.arange(10) / 10, [1.0, 1.1]),
         (pd.date_range(end="2024-01-01", periods=10, freq="MS"), ["2024-02-01", "2024-03-01"]),
         (pd.date_range(end="2024-01-31", periods=10, freq="ME"), ["2024-02-29", "2024-03-31"]),
+        (pd.date_range(end="2024-01-31", periods=10, freq="BME"), ["2024-02-29", "2024-03-29"]),
+        (pd.date_range(end="2024-04-01", periods=10, freq="BMS"), ["2024-05-01", "2024-06-03"]),
+        (pd.date_range(end="2024-01-31", periods=10, freq="30D"), ["2024-03-01", "2024-03-31"]),
+        (
+            pd.date_range(end="2024-01-01", periods=10, freq="MS", tz="CET").tz_convert("UTC"),
+            ["2024-01-31T23:00:00", "2024-02-29T23:00:00"],
+        ),
+        (pd.date_range(end="2024-03-31", periods=10, tz="CET"), ["2024-04-01", "2024-04-02"]),
         (pd.date_range(end="2023-01-01", periods=10, freq="YS"), ["2024-01-01", "2025-01-01"]),
         (
             pd.date_range(end="2024-01-01", periods=10, freq="100ms"),
@@ -195,13 +210,49 @@ def test_the_last_window_forecasts_past_the_end(times, next_ones):
         ("%d/%m/%Y", "D"),
         ("%m/%d/%Y", "MS"),
         ("%d/%m/%Y", "MS"),
+        ("%m/%d/%y", "D"),
+        ("%d/%m/%y", "YS"),
+        ("%y-%m-%d", "D"),
+        ("%m/%d/%Y %I:%M %p", "h"),
+        ("%B %-d, %Y", "D"),
+        ("%d-%b-%y", "D"),
+        ("%b %Y", "MS"),
+        ("%Y%m", "MS"),
+        ("%Y%m%d", "D"),
+        ("%Y%m%d%H", "h"),
     ],
 )
 def test_dates_as_people_write_them(spelling, frequency, tmp_path):
-    dates = pd.date_range("2024-01-01", periods=60, freq=frequency)
-    table = pd.DataFrame({"when": dates.strftime(spelling), "a": SERIES[:60, 1]})
+    dates = pd.date_range("2004-01-01", periods=60, freq=frequency)
+    table = pd.DataFrame({"date": dates.strftime(spelling), "a": SERIES[:60, 1]})
     table.to_csv(tmp_path / "a.csv", index=False)
     np.testing.assert_array_equal(windows(tmp_path / "a.csv", 1).times[:, 0], dates[1:])
+
+
+def test_a_time_in_several_columns_or_in_a_saved_index(tmp_path):
+    values, days = {"a": SERIES[:, 0]}, {"day": HOURS.strftime("%d.%m.%Y")}
+    fields = {name: getattr(HOURS, name) for name in ("year", "month", "day", "hour")}
+    for parts in (days | {"time": HOURS.strftime("%H:%M")}, days | {"hour": HOURS.hour}, fields):
+        pd.DataFrame(parts | values).to_csv(tmp_path / "a.csv", index=False)
+        data = windows(tmp_path / "a.csv", 1)
+        assert data.feature_names == ["a"]
+        np.testing.assert_array_equal(data.times[:, 0], HOURS[1:])
+    for name in (None, "Date"):
+        pd.DataFrame(values, HOURS.rename(name)).to_parquet(tmp_path / "a.parquet")
+        np.testing.assert_array_equal(windows(tmp_path / "a.parquet", 1).times[:, 0], HOURS[1:])
+
+
+@pytest.mark.parametrize("zone", [None, "Asia/Tokyo", "America/New_York"])
+def test_trading_days_have_no_gaps_and_keep_their_dates(zone, tmp_path):
+    days = pd.bdate_range(end="2024-05-03", periods=202).delete([50, 51])
+    table = frame().assign(date=days.tz_localize(zone))
+    table.to_csv(tmp_path / "a.csv", index=False)
+    for source in (table, tmp_path / "a.csv"):
+        np.testing.assert_array_equal(windows(source, 6, 2).times[:, 0], days[6:-1])
+    assert len(windows(table.drop(range(100, 110)), 6, 2)) == 190 - 2 * 7
+    (one := trainer()).fit(windows(table, 6, 2))
+    latest = windows(table[-6:], model=one.model, label=False)
+    assert latest.times.astype(str).tolist() == [["2024-05-06", "2024-05-07"]]
 
 
 def trainer():

@@ -7,7 +7,7 @@ from lamella.core.dtypes import Buffer
 from lamella.data.series.data_set import Windows
 
 _WIDTH = 128
-_MOST_WINDOWS_MEASURED, _WINDOWS_AT_ONCE = 8192, 256
+_MOST_WINDOWS_MEASURED = 8192
 #: A feature drifts if its mean in the first and the last third differ by so many of its spreads.
 _DRIFT = 1.0
 
@@ -56,7 +56,7 @@ def _measured(training: Windows) -> tuple[Buffer, Buffer]:
     assert isinstance(some, Windows)
     last, count = some.last_values(), len(some.settings.labels)
     levels, squares = [], np.zeros(count)
-    for batch in some.batches(_WINDOWS_AT_ONCE):
+    for batch in some.in_pieces():
         levels.append(np.array(np.asarray(batch.x)[:, :, -1], float))
         moves = np.asarray(batch.y, float) - last[batch.rows]
         squares += (moves.reshape(len(batch), count, -1) ** 2).mean(axis=2).sum(axis=0)

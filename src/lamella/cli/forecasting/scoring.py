@@ -8,6 +8,7 @@ import numpy as np
 
 from lamella.cli import matching, options
 from lamella.cli.config import Table
+from lamella.core import frames
 from lamella.core.array_files import HDF5_SUFFIXES
 from lamella.core.dtypes import Buffer
 from lamella.core.errors import ArgumentError
@@ -22,7 +23,6 @@ from lamella.parallel import world
 from lamella.train.predictions import check_data_is_kept
 
 _NOT_FOR_SERIES = "classes shapes weight per constituents keep friend spatial"
-_WINDOWS_AT_ONCE = 1024
 
 
 def is_for(model: Model, time: str | None) -> bool:
@@ -74,12 +74,13 @@ def _holds_dates(path: Path | None) -> bool:
 
 
 def _rows(model: Model, data: Windows, given: Table, dates: bool) -> Iterator[dict[str, Buffer]]:
-    settings, times = data.settings, data.times
-    if times.dtype.kind == "M" and not dates:
-        times = times.astype("M8[us]").astype(np.int64) / 1e6
+    settings = data.settings
+    # All batches need the same type, which holds the first and the last times of each series.
+    ends = np.cumsum([len(rows) for rows in data.provenance])
+    dtype = data.times_of(np.unique(np.r_[ends - 1, ends[:-1], 0].clip(0, len(data) - 1))).dtype
     origins = np.array([rows.origin for rows in data.provenance])
     which = np.repeat(np.arange(len(origins)), list(map(len, data.provenance)))
-    time = settings.time if isinstance(settings.time, str) else "time" if settings.step else "row"
+    time = settings.time_name
     names = [x if isinstance(x, str) else f"column_{x}" for x in settings.labels]
     names = [f"{given['prefix'] or ''}{name}" for name in names]
     if taken := {"file", "ahead", time} & set(names):
@@ -87,13 +88,16 @@ def _rows(model: Model, data: Windows, given: Table, dates: bool) -> Iterator[di
             f"{taken.pop()!r} would name two columns; give the forecasts a --prefix"
         )
     settings_of_call = {key: given[key] for key in ("batch_size", "device")}
-    for batch in data.batches(_WINDOWS_AT_ONCE):
+    for batch in data.in_pieces():
         found = np.asarray(model.predict(batch.x, **settings_of_call))
         forecasts = found.reshape(len(batch), len(names), settings.horizon).swapaxes(0, 1)
+        times = data.times_of(batch.rows).astype(dtype).ravel()
+        if dtype.kind == "M" and not dates:
+            times = frames.seconds(times)
         of_file = {"file": np.repeat(origins[which[batch.rows]], settings.horizon)}
         yield (
             (of_file if len(origins) > 1 else {})
-            | {time: times[batch.rows].ravel()}
+            | {time: times}
             | {"ahead": np.tile(np.arange(1, settings.horizon + 1), len(batch))}
             | {name: values.ravel() for name, values in zip(names, forecasts, strict=True)}
         )

@@ -15,7 +15,7 @@ from lamella.core.errors import ArgumentError
 from lamella.data import order, provenance
 from lamella.data.columns import Box, Column
 from lamella.data.dataset import Dataset
-from lamella.data.fields import Key
+from lamella.data.fields import Key, Samples
 from lamella.data.fingerprint import fingerprint
 from lamella.data.series import overlap, periods
 from lamella.data.series.series import Series
@@ -23,6 +23,7 @@ from lamella.data.series.settings import WINDOWS, Name, Settings
 
 # For the windows that are cut ahead of the batches.
 _MEMORY = 2**23
+_MOST_AT_ONCE = 1024
 
 
 class _Places:
@@ -94,8 +95,12 @@ class Windows(Dataset):
     @property
     def times(self) -> Buffer:
         """(windows, horizon): the time of each target, or its row's number if there are none."""
+        return self.times_of(np.arange(len(self)))
+
+    def times_of(self, windows: Buffer) -> Buffer:
+        """`times[windows]`, without the memory for all others."""
         horizon, step = self.settings.horizon, self.settings.step
-        found = [series.times_from(rows, horizon, step) for series, rows in self._places]
+        found = [each.times_from(rows, horizon, step) for each, rows in self._places.some(windows)]
         values = np.concatenate(found) if found else np.empty((0, horizon), np.int64)
         times = self._places.series[0].times
         return values if times is None else times.shown(values)
@@ -114,6 +119,11 @@ class Windows(Dataset):
             raise ArgumentError("these windows were cut without their labels")
         last = self._cut(self._places, self.settings.labels, np.array([-1]), True)[:]
         return np.broadcast_to(last, (*last.shape[:-1], self.settings.horizon))
+
+    def in_pieces(self) -> Iterator[Samples]:
+        """Batches in order, each of a size that takes little memory."""
+        size = sum(field.row_bytes for field in self._cuts(self._places).values())
+        return self.batches(min(max(_MEMORY // size, 1), _MOST_AT_ONCE))
 
     def split(
         self,

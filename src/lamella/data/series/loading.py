@@ -1,6 +1,7 @@
 """`windows`."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from lamella.core.errors import ArgumentError, ArgumentTypeError
 from lamella.core.notices import log_notice
 from lamella.data.memory import budget
 from lamella.data.ragged import ranges
-from lamella.data.series import reading
+from lamella.data.series import calendars, reading
 from lamella.data.series.data_set import Windows
 from lamella.data.series.series import Series
 from lamella.data.series.settings import Name, Settings, settings_of
@@ -69,8 +70,11 @@ def windows(
         _check_order("labels", found.labels, trained.labels)
     column = found.time if type(found.time) in (str, int) else None
     step = _step(series, trained.step if trained else None)
+    week = _week(series, step) or (trained.week if trained else None)
+    if week is not None:
+        series = [replace(x, times=x.times and replace(x.times, week=week)) for x in series]
     settings = Settings(
-        history, horizon, stride, tuple(found.features), tuple(found.labels), column, step
+        history, horizon, stride, tuple(found.features), tuple(found.labels), column, step, week
     )
     rows = [_rows(each, settings, labelled) for each in series]
     _report(series, rows, settings, labelled)
@@ -119,6 +123,12 @@ def _step(series: Sequence[Series], trained: float | None) -> float | None:
                 f"{whose} are {times.in_words(wanted)} apart; resample the series to that rate"
             )
     return step
+
+
+def _week(series: Sequence[Series], step: float | None) -> str | None:
+    times = max(series, key=len).times
+    daily = times and times.are_dates and step == calendars.DAY
+    return calendars.week_of(times.values) if times and daily else None
 
 
 def _rows(series: Series, settings: Settings, labelled: bool) -> Buffer:

@@ -16,7 +16,7 @@ from lamella.data.memory import fits
 from lamella.data.provenance import File, Rows
 from lamella.data.readers import objects
 from lamella.data.selection import selection
-from lamella.data.series import choosing
+from lamella.data.series import choosing, time_column
 from lamella.data.series.series import Series
 from lamella.data.series.settings import Name
 from lamella.data.series.times import Times
@@ -97,14 +97,29 @@ def _with_its_index(given: Any) -> Any:
     index = frame.index
     if hasattr(index, "to_timestamp"):
         frame = frame.set_axis(index := index.to_timestamp())
-    timed = index.nlevels == 1 and (index.name is not None or index.dtype.kind in "Mm")
-    name = index.name or "time"
-    return frame.reset_index(names=name) if timed and name not in frame.columns else frame
+    names = [name or f"level_{n}" for n, name in enumerate(index.names)]
+    if index.nlevels == 1:
+        names = [index.name or "time"] * (index.name is not None or index.dtype.kind in "Mm")
+    if names and not set(names) & set(frame.columns):
+        frame = frame.reset_index(names=names)
+    zoned = [name for name, dtype in frame.dtypes.items() if getattr(dtype, "tz", None)]
+    frame = frame.copy(deep=False)
+    for name in zoned:
+        frame[name] = _as_days(frame[name])
+    return frame
+
+
+def _as_days(column: Any) -> Any:
+    """pandas' local midnights stand for their days, which in UTC may be the days before."""
+    if not getattr(getattr(column, "dtype", None), "tz", None):
+        return column
+    local = column.dt.tz_localize(None)
+    return local if (local == local.dt.normalize()).all() else column
 
 
 def _of_table(table: Table, wanted: Wanted) -> Wanted:
     features, labels = (list(map(str, names)) for names in (wanted.features, wanted.labels))
-    time = choosing.usual_time(table, labels) if wanted.time is None else wanted.time
+    time = time_column.usual_time(table, labels) if wanted.time is None else wanted.time
     time = str(time) if isinstance(time, int) and time is not False else time
     if features and labels and not wanted.labelled:  # Then it need not have the labels.
         return replace(wanted, features=features, time=False if time is None else time)
@@ -125,7 +140,7 @@ def _from_table(table: Table, given: Any, wanted: Wanted) -> Series:
     times, rows = None, applied.rows
     if wanted.time is not False:
         named = isinstance(wanted.time, str)
-        every = choosing.time_of(table, wanted.time) if named else _given(wanted.time, rows)
+        every = time_column.time_of(table, wanted.time) if named else _given(wanted.time, rows)
         name = wanted.time if named else "time"
         times = _times(every[0][rows.array()], every[1], name, values.place)
     memory = None
@@ -174,7 +189,7 @@ def _from_array(column: Column, given: Any, wanted: Wanted) -> tuple[Series, Wan
 
 
 def _given(time: Any, rows: Rows) -> tuple[Buffer, bool]:
-    values = frames.plain_array(time.to_series() if hasattr(time, "to_series") else time)
+    values = frames.plain_array(_as_days(time.to_series() if hasattr(time, "to_series") else time))
     if values.dtype.kind not in "iufMm":
         raise ArgumentTypeError(f"the times must be numbers or dates, got {values.dtype}")
     if values.shape != (rows.entries,):

@@ -42,6 +42,15 @@ class Series:
         pieces = (read_rows(self.values, *span, ())[:, self.channels] for span in spans)
         return np.concatenate([np.ones(0, bool), *(np.isfinite(x).all(axis=1) for x in pieces)])
 
+    @cached_property
+    def _entries(self) -> Buffer:
+        return self.rows.array()
+
+    @cached_property
+    def _ends(self) -> dict[float, Buffer]:
+        """By step, the rows after each gap and after the last. Each batch asks for them."""
+        return {}
+
     def follows(self, step: float | None) -> Buffer:
         """For each row but the first, whether there is no gap before it."""
         if self.times is None or step is None:
@@ -65,10 +74,11 @@ class Series:
         """Those of `count` steps from each of these rows on. Without times, the rows' numbers."""
         ahead = np.arange(count)
         if self.times is None or step is None:
-            return np.asarray(self.rows.array()[rows - 1, None] + 1 + ahead)
+            return np.asarray(self._entries[rows - 1, None] + 1 + ahead)
         # The data's own times, as far as they go on without a gap.
-        ends = np.append(np.flatnonzero(~self.follows(step)) + 1, len(self))
-        ends = ends[np.searchsorted(ends, rows)]
+        if step not in self._ends:
+            self._ends[step] = np.append(np.flatnonzero(~self.follows(step)) + 1, len(self))
+        ends = self._ends[step][np.searchsorted(self._ends[step], rows)]
         wanted, last = rows[:, None] + ahead, ends[:, None] - 1
         distinct, which = np.unique(ends - 1, return_inverse=True)
         later = self.times.after(distinct, count, step)[which[:, None], (wanted - last - 1).clip(0)]

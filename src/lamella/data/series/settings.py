@@ -22,6 +22,15 @@ class Settings:
     #: The column of the times, and the usual difference between two rows. Dates count in seconds.
     time: Name | None = None
     step: float | None = None
+    #: For trading days, the days of the week from Monday on, as in "1111100".
+    week: str | None = None
+
+    @property
+    def time_name(self) -> str:
+        """What the times are called in results."""
+        if isinstance(self.time, str) and "," not in self.time and not self.time.startswith("__"):
+            return self.time
+        return "time" if self.step else "row"
 
     @property
     def columns(self) -> list[Name]:

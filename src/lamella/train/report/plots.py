@@ -33,6 +33,8 @@ _STYLE = {
 }
 _GUIDE = {"ls": ":", "c": "#8c959f", "lw": 1}
 _BINS, _CURVE_POINTS, _LONGEST_NAME = 30, 500, 24
+#: A line is broken at a step that is so many times the usual one, which a long weekend is not.
+_GAP = 5
 _P = ParamSpec("_P")
 
 
@@ -221,6 +223,43 @@ def response(axes: Any, targets: Buffer, outputs: Buffer, weights: Buffer, title
     axes.imshow(shades, cmap="RdBu", vmin=-1, vmax=1, interpolation="none", **place)
     axes.plot([low, high], [low, high], c=COLOURS[1], lw=0.8)
     axes.set(title=title, xlabel="target", ylabel="prediction")
+
+
+@_plot
+def over_time(
+    axes: Any, when: Buffer, truth: Buffer, forecast: Buffer, title: str, label: str
+) -> None:
+    """Each is (windows, horizon). The first and the last step of the horizon are drawn."""
+    axes.figure.set_size_inches(7.6, 3)
+    moments, firsts = np.unique(when, return_index=True)
+    axes.plot(*_broken(moments, truth.ravel()[firsts]), c="#1f2328", lw=1, label="truth")
+    for colour, step in zip(COLOURS, sorted({0, when.shape[1] - 1}), strict=False):
+        points = _broken(when[:, step], forecast[:, step])
+        axes.plot(*points, ".-", c=colour, lw=1, ms=2, label=f"forecast {step + 1} ahead")
+    if when.dtype.kind == "M":
+        locator = axes.xaxis.get_major_locator()
+        axes.xaxis.set_major_formatter(load_matplotlib("dates").ConciseDateFormatter(locator))
+    axes.set(title=title, xlabel=short(label))
+    axes.grid(alpha=0.25)
+    axes.legend(loc="lower right", bbox_to_anchor=(1, 0.98), ncols=3, borderaxespad=0)
+
+
+def _broken(x: Buffer, y: Buffer) -> tuple[Buffer, Buffer]:
+    """With NaN in the long gaps, so that no line is drawn over them."""
+    steps = np.diff(x).astype(float)
+    gaps = np.flatnonzero(steps > _GAP * np.median(steps)) + 1 if len(steps) else []
+    return np.insert(x, gaps, x[gaps]), np.insert(y.astype(float), gaps, np.nan)
+
+
+@_plot
+def errors_ahead(axes: Any, ours: Buffer, repeated: Buffer, title: str) -> None:
+    steps, marker = np.arange(1, len(ours) + 1), "o" if len(ours) <= 30 else None
+    axes.plot(steps, ours, c=COLOURS[0], marker=marker, ms=3, label="forecast")
+    axes.plot(steps, repeated, **_GUIDE, marker=marker, ms=3, label="last value")
+    axes.xaxis.get_major_locator().set_params(integer=True, min_n_ticks=1)
+    axes.set(title=title, xlabel="steps ahead", ylabel="rmse", ylim=(0, None))
+    axes.grid(axis="y", alpha=0.25)
+    axes.legend()
 
 
 @_plot

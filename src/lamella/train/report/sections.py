@@ -16,7 +16,7 @@ from lamella.nn import Folds, Model
 from lamella.nn.interface import svg
 from lamella.train.metrics.metric import ratio
 from lamella.train.profiling import Profile
-from lamella.train.report import importance, learning, outputs, page, plots
+from lamella.train.report import forecasts, importance, learning, outputs, page, plots
 from lamella.train.report.findings import Classified, Findings
 from lamella.train.report.outputs import Record
 from lamella.train.report.scores import MOST_CHANNELS
@@ -91,12 +91,13 @@ def write_report(
     for side, item in data.items():
         with keys_kept():
             results[side] = trainer.evaluate(item, metrics=[findings])
+    forecast = forecasts.section(model, data, results)
     if not stepper.comm.leads:
         return
     parts = [
         *_summary(stepper, history, data, results),
         *_learning(history, _baselines(model, data["training"], results)),
-        *outputs.predictions(model, data["training"], results),
+        *(forecast or outputs.predictions(model, data["training"], results)),
     ]
     if test is None:
         parts.append(page.text("p", "Without test data, overtraining cannot be seen."))

@@ -117,6 +117,7 @@ NETS = {
         lambda: chain(2, nn.Conv(3, 4), nn.MaxPool(2), nn.Conv(2, (3, 1), stride=(3, 1))),
         (41, 30),
     ),
+    "thin": (lambda: chain(2, nn.Conv(3, (7, 3)), nn.Conv(2, 3, padding=1)), (7, 30)),
     "only padding": (lambda: chain(1, nn.Conv(2, 2, padding=14), nn.Pad(15, value=2.0)), (40,)),
     "transposed": (
         lambda: chain(

@@ -126,6 +126,21 @@ def test_padding_passes_over_sizes_at_which_the_output_is_rounded_up():
     assert_close(model.predict(x), expected)
 
 
+@pytest.mark.parametrize("norm", [nn.BatchNorm, instance_norm])
+def test_an_axis_that_the_net_would_round_up_is_cropped_with_the_others(norm):
+    def down_and_up(x):
+        y = x[..., ::2, ::2]
+        return ops.upsample(y + ops.upsample(y[..., ::2, ::2], 2), 2)
+
+    model = chain(2, nn.Conv(4, 1), norm(), Function(down_and_up), nn.Conv(3, 1))
+    x = normal(1, 2, 16, 19)
+    assert model.predict(x).shape == (1, 3, 16, 20)
+    assert model.predict(x[:, :, :14]).shape == (1, 3, 14, 19)
+    assert model.predict(x[:, :, :14], tile=8).shape == (1, 3, 14, 19)
+    if norm is instance_norm:
+        assert_close(model.predict(x, tile=8), blended(model, x, (8, 8)))
+
+
 def test_a_declared_length_stays_while_a_free_one_is_padded():
     x = nn.Input((2, 3, None))
     y = nn.Upsample((1, 2))(nn.MaxPool((1, 2))(x))
@@ -153,12 +168,18 @@ def test_padding_finds_each_cell_as_numpy_does(mode, size):
 @pytest.mark.parametrize(
     ("size", "window"), [((50,), (16,)), ((29, 41), (16, 12)), ((13, 9, 15), (8, 8, 8))]
 )
-def test_a_net_that_is_not_local_is_blended(size, window):
+def test_a_net_that_is_not_local_is_blended(size, window, caplog):
     model, x = unet(len(size), instance_norm, depth=1), normal(2, 2, *size)
     model.output_activation = "softmax"
     expected = blended(model, x, window)
     assert_close(model.predict(x, tile=window, raw=True), expected)
     assert_close(model.predict(x, tile=window), ops.softmax(expected).numpy())
+    assert not caplog.text
+
+
+def test_a_net_that_may_seem_local_says_that_it_is_blended(caplog):
+    around(lambda x: x - x[..., :1]).predict(normal(1, 2, 50), tile=16)
+    assert "'function_1' needs all of the sample at once, so windows of (16,)" in caplog.text
 
 
 def test_blending_in_sections_gives_the_same_bits(little_memory):

@@ -8,6 +8,7 @@ import pytest
 from local_nets import NETS, case, unet
 from support import assert_close, normal
 
+import lamella as lm
 from lamella.compiler.passes import PlanOptions
 from lamella.compiler.planner import Planner
 from lamella.nn.prediction.sizes import Sizes
@@ -75,5 +76,11 @@ def test_the_choice_keeps_to_the_memory_and_the_tile():
     stages = stages_for(unet(3, width=16), (2, 512, 512, 256))
     ample, tight = choose(stages, 2**34), choose(stages, 2**27)
     assert tight.nbytes <= 2**27 < ample.nbytes < 2**31
-    assert math.prod(each.step for each in choose(stages, 2**34, 32**3).cuttings) <= 32**3
+    assert math.prod(each.step for each in choose(stages, 2**34, 20**3).cuttings) <= 32**3
     assert choose(stages, 2**16) is None
+
+
+def test_a_smaller_tile_takes_less_memory_however_much_is_free():
+    stages = stages_for(lm.models.unet((1, None, None, None), 3), (1, 512, 512, 256))
+    small, large = (choose(stages, 2**36, edge**3).nbytes for edge in (64, 128))
+    assert small <= 2**29 < large < 2**30

@@ -20,9 +20,9 @@ def whole(module, x):
         return module.eval()(torch.from_numpy(x)).numpy()
 
 
-def unet(norm):
+def unet():
     torch.manual_seed(0)
-    return nets.UNet(2, 2, 3, (4, 8, 8), (2, 2), num_res_units=1, norm=norm).eval()
+    return nets.UNet(2, 2, 3, (4, 8, 8), (2, 2), norm="batch").eval()
 
 
 def padded_and_cropped(module, x):
@@ -31,7 +31,7 @@ def padded_and_cropped(module, x):
 
 
 def test_a_local_unet_gives_pytorchs_answer_at_any_size(tmp_path):
-    module, x = unet("batch"), normal(1, 2, 61, 38)
+    module, x = unet(), normal(1, 2, 61, 39)
     model, expected = (
         lm.from_torch(module, torch.zeros(2, 2, 16, 16)),
         padded_and_cropped(module, x),
@@ -46,7 +46,8 @@ def test_a_local_unet_gives_pytorchs_answer_at_any_size(tmp_path):
 
 
 def test_blending_gives_monais_answer():
-    module, x = unet("instance"), normal(2, 2, 61, 38)
+    module = nn.Sequential(nn.Conv2d(2, 3, 3, padding=1), nn.InstanceNorm2d(3))
+    x = normal(2, 2, 61, 38)
     with torch.no_grad():
         expected = inferers.sliding_window_inference(
             torch.from_numpy(x), (24, 16), 4, module, mode="gaussian"
@@ -75,7 +76,7 @@ def test_tiles_follow_pytorchs_ops():
     assert_close(model.predict(x, tile=10), whole(module, x))
 
 
-def test_a_module_that_has_its_own_way_with_odd_sizes_is_not_padded():
+def test_a_module_that_has_its_own_way_with_odd_sizes_is_not_padded_in_silence(caplog):
     def function(_, x):
         y = functional.interpolate(functional.max_pool1d(x, 2), scale_factor=2)
         return x + (y if y.shape == x.shape else functional.pad(y, (1, 0)))
@@ -83,3 +84,5 @@ def test_a_module_that_has_its_own_way_with_odd_sizes_is_not_padded():
     model = lm.from_torch(Of(function), torch.zeros(2, 2, 8, dtype=torch.float64))
     with pytest.raises(ShapeError, match="call from_torch with an example"):
         model.predict(normal(1, 2, 9))
+    assert model.predict(normal(1, 2, 9), tile=4).shape == (1, 2, 9)
+    assert "samples of size (9,) are padded to (10,)" in caplog.text

@@ -1,6 +1,6 @@
 """What an op is: a shape rule, a NumPy meaning and a gradient."""
 
-from abc import ABC, abstractmethod
+from abc import ABCMeta, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -33,7 +33,12 @@ class Backward:
         return grad
 
 
-class Op(ABC):
+class _OpType(ABCMeta):
+    # Passes ask for the kinds of ops all the time, and the search for virtual subclasses is slow.
+    __instancecheck__ = type.__instancecheck__
+
+
+class Op(metaclass=_OpType):
     """One computation that writes into buffers it is handed.
 
     Ops are frozen dataclasses whose fields are their settings. An optional input is None.

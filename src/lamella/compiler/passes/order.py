@@ -31,6 +31,8 @@ def schedule(program: Program, *, early_updates: bool = False) -> Program:
     With `early_updates`, a weight is updated as soon as it can be, which frees its gradient while
     that is still in the cache. A guarded update is checked then, and has to wait for all checks.
     """
+    if _is_in_order(program):
+        return replace(program, calls=list(program.calls))
     rank = {
         call: (not (early_updates and (call.writes_state or isinstance(call.op, Check))), position)
         for position, call in enumerate(program.calls)
@@ -45,6 +47,18 @@ def schedule(program: Program, *, early_updates: bool = False) -> Program:
         calls.append(program.calls[heapq.heappop(ready)[1]])
         sorter.done(calls[-1])
     return replace(program, calls=calls)
+
+
+def _is_in_order(program: Program) -> bool:
+    """Whether its calls wait only for their inputs, as in inference, and come after those."""
+    to_come = {value for call in program.calls for value in call.outputs}
+    if any(value.storage is not None for value in to_come):
+        return False
+    for call in program.calls:
+        if isinstance(call.op, Check) or not to_come.isdisjoint(call.inputs):
+            return False
+        to_come.difference_update(call.outputs)
+    return True
 
 
 def shares_memory(program: Program) -> bool:

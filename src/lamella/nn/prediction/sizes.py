@@ -132,10 +132,17 @@ class Sizes:
         most = 2 * max(size, default=0) + _TRIAL_LENGTH
         step = next((n for n in _MULTIPLES if n <= most and serves([n] * len(size))), 1)
         steps = (step,) * len(size)
-        self.results(rounded(steps))
+        outputs, fully = self.results(rounded(steps)), rounded(steps)
+
+        def suffices(multiples: Sequence[int]) -> bool:
+            """Where less padding gives outputs as large, too little of them would be cropped."""
+            less = rounded(multiples)
+            return serves(multiples) and (less == fully or self.results(less) != outputs)
+
         for axis in range(len(size)):  # The strides may differ between the axes.
             divisors = (n for n in range(1, step + 1) if step % n == 0)
-            steps = next(filter(serves, (_with(steps, axis, n) for n in divisors)))
+            steps = next(filter(suffices, (_with(steps, axis, n) for n in divisors)), steps)
+            outputs, fully = self.results(rounded(steps)), rounded(steps)
         return rounded(steps)
 
     def is_rigid(self, axis: int) -> bool:
@@ -157,7 +164,8 @@ class Sizes:
             if padded == given:
                 continue
             # A stride refuses a length plus any multiple of it too. Else the sample is too short.
-            too_short = self.takes(_with(size, axis, given + padded))
+            is_refused = not self.takes(_with(size, axis, given))
+            too_short = is_refused and self.takes(_with(size, axis, given + padded))
             if too_short or not any(courses[axis] for courses in self.courses):
                 return None
             for shape, courses in zip(shapes, self.courses, strict=True):

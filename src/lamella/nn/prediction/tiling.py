@@ -26,11 +26,10 @@ from lamella.parallel.tiles.choice import choose
 from lamella.parallel.tiles.forms import Box
 from lamella.parallel.tiles.running import Reader, Share, Tiles
 from lamella.parallel.tiles.stages import Obstacle, Stages, stages_of
+from lamella.primitives.sample_norm import GroupNorm
 
 #: The elements in a batch of windows or of padded samples.
 _BATCH_ELEMENTS = 2**17
-#: Exact tiles may have so many times the cells of the caller's, since fewer are faster.
-_MOST_TILES_AT_ONCE = 4
 #: The edge of a window that nobody has chosen, by the number of spatial axes.
 _USUAL_WINDOW, _SMALLEST_WINDOW = {1: 2**16, 2: 1024, 3: 128}, 16
 
@@ -85,7 +84,8 @@ class Tiling:
             return False
         with suppress(Exception):
             self.sizes.can_be_recorded()
-            self._check_known()
+            if self._unknown_size():
+                return False
             padded = self.sizes.fitted(self.sizes.size)
             return padded != self.sizes.size and self.sizes.cropped(padded) is not None
         return False
@@ -98,8 +98,9 @@ class Tiling:
         if tile is not None and (tile := _checked_tile(tile, size)) != size:
             self._tile = tile
         recordable = sizes.can_be_recorded()
-        if recordable and not self._any_size:
-            self._check_known()
+        unknown = recordable and self._unknown_size()
+        if unknown and not self._any_size:
+            raise unknown
         other = [axis for axis, n in enumerate(sizes.declared) if n not in (None, size[axis])]
         if not any(map(sizes.is_rigid, other)) and (recordable or not self._tile):
             try:
@@ -107,10 +108,15 @@ class Tiling:
             except ArgumentError:
                 if not self._tile:  # Windows may still serve, as for a table of positions.
                     raise
-        if self._padded is None:
-            self._specs = Blending(sizes, self._window(self._tile), None).specs
-        if self._tile:
-            self._local()  # It raises if the model cannot be tiled.
+        if self._padded is None or (self._tile and not self._local()[0]):
+            own = Blending(sizes, self._window(self._tile), None).specs
+            # A net may round the whole sample's size up, where it keeps that of a window.
+            self._specs = list(map(_smaller, own, self._specs or own))
+        elif unknown:
+            log_notice(
+                f"samples of size {size} are padded to {self._padded}, so the results near their "
+                f"ends may differ from those of the original net: {unknown}"
+            )
         return [Spec((self._count, *spec.shape[1:]), spec.dtype) for spec in self._specs]
 
     def blocks(self, untouched: int = 0) -> Iterator[Block]:
@@ -143,9 +149,9 @@ class Tiling:
         stages, reason = self._local()
         tiles = None
         if stages:
-            most = _MOST_TILES_AT_ONCE * self._cells_of_tile(stages) if self._tile else None
-            make = partial(_exact_tiles, stages, room, most)
-            tiles = self.sizes.remembered(("tiles", stages, room, most), make)
+            cells = self._cells_of_tile(stages) if self._tile else None
+            make = partial(_exact_tiles, stages, room, cells)
+            tiles = self.sizes.remembered(("tiles", stages, room, cells), make)
             reason = reason or f"exact tiles need more than the {_megabytes(room)} that are free"
         planner = self._model.predict_planner
         run = partial(tiles.run, planner=planner) if tiles else self._blended(room, reason)
@@ -168,9 +174,11 @@ class Tiling:
             found = sizes.remembered(("stages", size, *axes), partial(self._stages, size, axes))
             if isinstance(found, Stages):
                 return found, reason
-            if tile and axes[found.cut] in self._cut_axes():
-                return None, None
             reason = f"{_named(found)} needs all of the sample at once"
+            if tile and axes[found.cut] in self._cut_axes():
+                # Windows are usual for instance norm. With another op, the net may seem local.
+                usual = found.call and isinstance(found.call.op, GroupNorm)
+                return None, None if usual else reason
             del axes[found.cut]
         return None, reason
 
@@ -220,14 +228,14 @@ class Tiling:
         # Where padding is no remedy, the model says what is wrong.
         return padded, sizes.cropped(padded) or sizes.results(sizes.size)
 
-    def _check_known(self) -> None:
+    def _unknown_size(self) -> UnknownSizeError | None:
         """Unasked, we do not pad where the original of an imported net has an answer of its own."""
         try:
             self.sizes.results(self.sizes.size)
-        except UnknownSizeError:
-            raise
-        except ShapeError:
-            pass
+        except ShapeError as error:
+            if isinstance(error, UnknownSizeError):
+                return error
+        return None
 
     def _wanted_axes(self) -> list[int]:
         tile = self._tile
@@ -279,9 +287,13 @@ class Tiling:
         return self._batch_size or max(_BATCH_ELEMENTS // (elements or 1), 1)
 
 
-def _exact_tiles(stages: Stages, room: int, most_cells: int | None) -> Tiles | None:
-    choice = choose(stages, room, most_cells)
+def _exact_tiles(stages: Stages, room: int, tile_cells: int | None) -> Tiles | None:
+    choice = choose(stages, room, tile_cells)
     return choice and Tiles(stages, choice)
+
+
+def _smaller(first: Spec, second: Spec) -> Spec:
+    return Spec(tuple(map(min, first.shape, second.shape)), first.dtype)
 
 
 def _checked_tile(tile: Any, size: Shape) -> Shape:

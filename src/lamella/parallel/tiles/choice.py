@@ -21,6 +21,10 @@ _RUN = 4
 _PAGE_BYTES = 4096
 #: So many bytes are worth taking to halve the time, and so many for a caller who names a tile.
 _WORTH_HALF, _WORTH_HALF_WITH_TILE = 2**33, 2**31
+#: Any tile is allowed so many bytes, since its halo does not shrink with it.
+_LEAST_ALLOWANCE = 2**29
+#: Exact tiles may have so many times the cells of the caller's, since fewer need fewer plans.
+_MOST_TILES_AT_ONCE = 4
 # A plan holds its weights in transformed forms, which are larger.
 _COPIES_OF_WEIGHTS = 4
 _MOST_SPARE = 2**28
@@ -49,8 +53,11 @@ class Choice(NamedTuple):
     spare: int
 
 
-def choose(stages: Stages, memory: int, most_cells: int | None = None) -> Choice | None:
-    """The best way within `memory`, if any. A tile has `most_cells`, or as few as strides allow."""
+def choose(stages: Stages, memory: int, tile_cells: int | None = None) -> Choice | None:
+    """The best way within `memory`, if any.
+
+    With `tile_cells` it keeps to what a sample of so many would need, unless that doubles the time.
+    """
     links = _links(stages)
     axes = [_Axis(stages, links, cut) for cut in range(len(stages.size))]
     options = [axis.options(outermost=not cut) for cut, axis in enumerate(axes)]
@@ -69,9 +76,12 @@ def choose(stages: Stages, memory: int, most_cells: int | None = None) -> Choice
     allowed = nbytes <= memory
     if not allowed.any():
         return None
-    if most_cells is not None:
-        allowed &= cells <= max(most_cells, np.where(allowed, cells, np.inf).min())
-    worth = _WORTH_HALF if most_cells is None else _WORTH_HALF_WITH_TILE
+    if tile_cells is not None:
+        allowed &= cells <= max(_MOST_TILES_AT_ONCE * tile_cells, cells[allowed].min())
+        allowance = max(_bytes_at_once(stages, links, tile_cells) + packed, _LEAST_ALLOWANCE)
+        bearable = allowed & (seconds <= 2 * seconds[allowed].min())
+        allowed &= nbytes <= max(allowance, nbytes[bearable].min())
+    worth = _WORTH_HALF if tile_cells is None else _WORTH_HALF_WITH_TILE
     cost = np.where(allowed, seconds * (1 + nbytes / worth), np.inf)
     best = np.unravel_index(cost.argmin(), cost.shape)
     cuttings = tuple(own[at] for own, at in zip(options, best, strict=True))
@@ -236,9 +246,8 @@ def _ends(stages: Stages) -> list[Value]:
 
 
 def _bytes(stages: Stages, links: Sequence[_Link], figures: Sequence[_Figures]) -> Buffer:
-    per_cell, made = _bytes_per_cell(stages, links), len(stages.stages)
+    per_cell = _bytes_per_cell(stages, links)
     sizes = math.prod(each.widest for each in figures) * per_cell
-    order = {stage: position for position, stage in enumerate(stages.stages)}
     # What is kept along an axis spans the whole section along those within it.
     kept: Any = sum(
         math.prod([*(x.widest for x in figures[:cut]), *(x.span for x in figures[cut + 1 :])])
@@ -248,17 +257,31 @@ def _bytes(stages: Stages, links: Sequence[_Link], figures: Sequence[_Figures]) 
     )
     # A tile's share of the pieces to keep has room in its arena as well as outside it.
     arena = np.minimum(kept, sizes).sum(-1)
-    last_read = {link.maker: order[link.reader] for link in links}
-    changes = np.zeros((made + 2, *arena.shape), np.float32)
-    spans = [(order[x], last_read.get(x, made)) for x in stages.stages]
-    for item, (first, last) in enumerate(spans + [(order[x.reader],) * 2 for x in links]):
-        changes[first] += sizes[..., item]
-        changes[last + 1] -= sizes[..., item]
     share = math.prod(each.step for each in figures) / math.prod(stages.size)
     total: Buffer = (
-        changes.cumsum(0).max(0)
+        _most_alive(stages, links, sizes)
         + arena
         + kept.sum(-1)
         + 3 * share * sum(value.spec.nbytes for value in _ends(stages))
     )
     return total
+
+
+def _bytes_at_once(stages: Stages, links: Sequence[_Link], cells: int) -> float:
+    """About what a sample of so many cells needs, if it is not cut."""
+    whole = [_cells(stage) for stage in (*stages.stages, *(link.maker for link in links))]
+    sizes = _bytes_per_cell(stages, links) * whole
+    return float(_most_alive(stages, links, sizes)) * cells / math.prod(stages.size)
+
+
+def _most_alive(stages: Stages, links: Sequence[_Link], sizes: Buffer) -> Buffer:
+    """The last axis of `sizes` has the bytes of each stage, and then of each link."""
+    order, made = {stage: at for at, stage in enumerate(stages.stages)}, len(stages.stages)
+    last_read = {link.maker: order[link.reader] for link in links}
+    changes = np.zeros((made + 2, *sizes.shape[:-1]), np.float32)
+    spans = [(order[x], last_read.get(x, made)) for x in stages.stages]
+    for item, (first, last) in enumerate(spans + [(order[x.reader],) * 2 for x in links]):
+        changes[first] += sizes[..., item]
+        changes[last + 1] -= sizes[..., item]
+    most: Buffer = changes.cumsum(0).max(0)
+    return most

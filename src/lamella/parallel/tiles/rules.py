@@ -91,8 +91,8 @@ def _windowed(op: Any, form: Form) -> Rule:
         if own is None or (own.input == own.output and own.kernel == own.stride == (1,)):
             lines.append(Line(digit))
             continue
-        is_global = own.output == (1,) and own.kernel >= own.input > (_LONGEST_LOCAL_POOL,)
-        if not form.is_plain(cut) or (is_global and not transposed):
+        spans = own.output == (1,) and own.kernel == own.input > (_LONGEST_LOCAL_POOL,)
+        if not form.is_plain(cut) or (spans and isinstance(op, MaxPool | AvgPool)):
             raise NotLocalError(cut)
         (stride,), (length,) = own.stride, own.input if transposed else own.output
         ratio = Fraction(stride) if transposed else Fraction(1, stride)

@@ -14,6 +14,8 @@ from lamella.parallel.tiles.sweeps import Runs, Sweep
 
 #: A step on each cut axis.
 Tile = tuple[int, ...]
+# The work of all tiles is gone through twice. That of so many is kept in between.
+_FEW_TILES = 16
 
 
 class Piece(NamedTuple):
@@ -50,14 +52,21 @@ class Section:
         self.tiles = list(itertools.product(*(range(len(sweep.fresh)) for sweep in sweeps)))
         #: For each tile, the pieces of it that later tiles need, each with the last of those.
         self.kept: dict[Tile, dict[Piece, Tile]] = defaultdict(dict)
+        self._work: dict[Tile, list[Work]] = {}
         for tile in self.tiles:
-            operands = [item for work in self.work(tile) for item in work.operands.values()]
+            works = self.work(tile)
+            if len(self.tiles) <= _FEW_TILES:
+                self._work[tile] = works
+            operands = [item for work in works for item in work.operands.values()]
             for gathering in (*operands, *self.results(tile).values()):
                 for piece, _ in gathering.pieces:
                     if piece.tile is not None and piece.tile != tile:
                         self.kept[piece.tile][piece] = tile
 
-    def work(self, tile: Tile) -> Iterator[Work]:
+    def work(self, tile: Tile) -> list[Work]:
+        return self._work.get(tile) or list(self._find_work(tile))
+
+    def _find_work(self, tile: Tile) -> Iterator[Work]:
         fresh = [sweep.fresh[step] for sweep, step in zip(self._sweeps, tile, strict=True)]
         for stage in self.stages.stages:
             for cells in itertools.product(*(each.get(stage, ()) for each in fresh)):

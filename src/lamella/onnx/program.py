@@ -1,7 +1,8 @@
 """An ONNX graph that takes any number of samples, with the batch first in inputs and results."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from lamella import aten
@@ -65,6 +66,20 @@ class Program:
     def translated(
         self, builder: Builder, inputs: Sequence[Spec], training: bool = False, frozen: bool = False
     ) -> Translation:
+        try:
+            return self._translated(builder, inputs, training, frozen)
+        except ShapeError:
+            if self.batching.size or inputs[0].shape[0] != 1:
+                raise
+            # A Squeeze with no axes takes a batch of one away, so the sample goes in twice.
+            doubling = replace(self, batching=self.batching._replace(size=2))
+            with suppress(ShapeError):
+                return doubling.translated(builder, inputs, training, frozen)
+            raise
+
+    def _translated(
+        self, builder: Builder, inputs: Sequence[Spec], training: bool, frozen: bool
+    ) -> Translation:
         outputs = self.own_outputs(builder, inputs, training, frozen)
         pairs = zip(outputs, self.batching.output_axes, strict=True)
         results = [self._left(y, axis, inputs[0].shape[0]) for y, axis in pairs]
@@ -84,9 +99,9 @@ class Program:
 
     def _left(self, y: Value, axis: int | None, count: int) -> Value:
         size = self.batching.size
-        y = y.unsqueeze(0) if axis is None else y.moveaxis(axis, 0)
-        if y.shape[0] != (size or count):
+        if axis is not None and y.shape[axis : axis + 1] != (size or count,):
             raise ShapeError(f"a batch of {size or count} gives an output of shape {y.shape}")
+        y = y.unsqueeze(0) if axis is None else y.moveaxis(axis, 0)
         if size:
             y = y.stacked(-(-count // size)).unstacked()
         return y.take(0, y.builder.arange(count)) if size and size > 1 else y

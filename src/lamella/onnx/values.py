@@ -33,8 +33,8 @@ class Builder:
         self.sources: dict[aten.Ref, str | Buffer] = {}
         self.makers: dict[aten.Ref, aten.Node] = {}
         self.tensors: dict[aten.Ref, aten.Tensor] = {}
-        #: A rough count of the multiplications.
-        self.work = self.work_on_constants = 0
+        #: For the costly results, a rough count of the multiplications.
+        self.work: dict[aten.Ref, int] = {}
         #: The nodes and the calls so far.
         self.steps = 0
         self._known: dict[aten.Ref, Buffer] = {}
@@ -121,10 +121,8 @@ class Builder:
         """The content of a value that follows from sizes and constants."""
         if x.array is None:
             graph = self.graph([x], self._known)
-            made = (self.tensors[ref] for node in graph.nodes for ref in node.outputs if ref)
-            self.budget.charge(
-                sum(math.prod(tensor.shape) + _CALL for tensor in made) + self.work_on_constants
-            )
+            for ref in (ref for node in graph.nodes for ref in node.outputs if ref):
+                self.budget.charge(math.prod(self.tensors[ref].shape) + self.work.get(ref, _CALL))
             with unrecorded():
                 given = [self._known[ref] for ref in graph.inputs]
                 operands = [constant(array, self.own_type(array.dtype)) for array in given]
@@ -145,9 +143,7 @@ class Builder:
 
     def count_work(self, y: "Value", terms: float) -> "Value":
         """Notes that each element of y is made of so many terms."""
-        work = math.prod(y.whole_shape) * int(terms)
-        self.work += work
-        self.work_on_constants += 0 if y.varies else work
+        self.work[self.ref_of(y)] = math.prod(y.whole_shape) * int(terms)
         return y
 
 
@@ -192,15 +188,21 @@ class Value:
     def whole_shape(self) -> Shape:
         return (self.stack, *self.shape) if self.stack else self.shape
 
-    __add__, __radd__ = _operator("add.Tensor", 1), _operator("add.Tensor", 1)
-    __sub__, __rsub__ = _operator("sub.Tensor", 1), _operator("sub.Tensor", 1, reflected=True)
-    __mul__, __rmul__ = _operator("mul.Tensor"), _operator("mul.Tensor")
-    __truediv__, __rtruediv__ = _operator("div.Tensor"), _operator("div.Tensor", reflected=True)
-    __mod__, __pow__ = _operator("remainder.Tensor"), _operator("pow.Tensor_Tensor")
-    __lt__, __le__ = _operator("lt.Tensor"), _operator("le.Tensor")
-    __gt__, __ge__ = _operator("gt.Tensor"), _operator("ge.Tensor")
-    __and__, equals = _operator("logical_and.default"), _operator("eq.Tensor")
-    maximum, minimum = _operator("maximum.default"), _operator("minimum.default")
+    __add__ = __radd__ = _operator("add.Tensor", 1)
+    __sub__ = _operator("sub.Tensor", 1)
+    __rsub__ = _operator("sub.Tensor", 1, reflected=True)
+    __mul__ = __rmul__ = _operator("mul.Tensor")
+    __truediv__ = _operator("div.Tensor")
+    __mod__ = _operator("remainder.Tensor")
+    __pow__ = _operator("pow.Tensor_Tensor")
+    __lt__ = _operator("lt.Tensor")
+    __le__ = _operator("le.Tensor")
+    __gt__ = _operator("gt.Tensor")
+    __ge__ = _operator("ge.Tensor")
+    __and__ = _operator("logical_and.default")
+    equals = _operator("eq.Tensor")
+    maximum = _operator("maximum.default")
+    minimum = _operator("minimum.default")
 
     def each(self, function: str, *settings: Any) -> "Value":
         """One of ATen's functions of each element, such as "exp"."""

@@ -314,6 +314,15 @@ def test_a_run_resumes_and_changes_its_precision(tmp_path):
     assert_agree(lm.load(tmp_path / "wide.lamella").astype("float32").predict(x), expected)
 
 
+@pytest.mark.parametrize("shape", [(1,), (1, 3)])
+def test_a_squeeze_of_all_axes_leaves_a_batch_of_one(shape, load, tmp_path):
+    model = load(made([node("Sin", "x", "z"), node("Squeeze", "z")], [B, *shape]))
+    lm.save(model, tmp_path / "again.onnx")
+    for x in (normal(1, *shape), normal(4, *shape)):
+        assert_agree(model.predict(x), np.sin(x[:, 0]))
+        assert_agree(runtime_answers(tmp_path / "again.onnx", x)[0], np.sin(x[:, 0]))
+
+
 def test_a_batch_size_that_the_exporter_wrote_in_does_not_bind(load):
     model = load(made([node("Concat", "c x", axis=1)], [B, 1], c=[[1.0, 2]] * 5))
     assert model.predict([[3], [4]]).tolist() == [[1, 2, 3], [1, 2, 4]]

@@ -29,7 +29,7 @@ def _batch_norm(call: Call, x: Value, *stored: Value) -> Value:
     if call.get("training_mode") or call.output_count > 1:
         raise FormatError("it is in training mode; export in evaluation mode")
     call.choice("spatial", 1)
-    momentum, eps = call.get("momentum", 0.9), call.get("epsilon", 1e-5)
+    momentum, eps = call.get("momentum", 0.9), float(call.get("epsilon", 1e-5))
     scale, bias, mean, variance = (values.astype(x.dtype) for values in stored)
     if any(values.varies and not values.source for values in (mean, variance)):
         scale, bias, mean, variance = (_by_channel(values, x.ndim) for values in stored)
@@ -73,7 +73,7 @@ def _layer_norm(call: Call, x: Value, scale: Value, bias: Value | None = None) -
 def _rms_norm(call: Call, x: Value, scale: Value) -> Value:
     call.skip("stash_type")
     squares = (x**2).mean(range(call.axis(-1, x.ndim), x.ndim), True)
-    return x * (squares + call.get("epsilon", 1e-5)).each("rsqrt") * scale
+    return x * (squares + float(call.get("epsilon", 1e-5))).each("rsqrt") * scale
 
 
 @operator("LpNormalization")
@@ -85,7 +85,7 @@ def _unit_length(call: Call, x: Value) -> Value:
 @operator("MeanVarianceNormalization")
 def _standardized(call: Call, x: Value) -> Value:
     mean, variance = _moments(x, checks.axes(call.get("axes", [0, 2, 3]) or None, x.ndim))
-    return (x - mean) / (variance.each("sqrt") + call.get("epsilon", 1e-9))
+    return (x - mean) / (variance.each("sqrt") + float(call.get("epsilon", 1e-9)))
 
 
 @operator("LRN")

@@ -62,12 +62,12 @@ def _selu(call: Call, x: Value) -> Value:
 
 @operator("HardSigmoid")
 def _hard_sigmoid(call: Call, x: Value) -> Value:
-    return (x * call.get("alpha", 0.2) + call.get("beta", 0.5)).each("clamp", 0, 1)
+    return (x * float(call.get("alpha", 0.2)) + float(call.get("beta", 0.5))).each("clamp", 0, 1)
 
 
 @operator("Shrink")
 def _shrink(call: Call, x: Value) -> Value:
-    bias, width = call.get("bias", 0.0), call.get("lambd", 0.5)
+    bias, width = float(call.get("bias", 0.0)), float(call.get("lambd", 0.5))
     return (x < -width).where(x + bias, (x > width).where(x - bias, 0)).astype(x.dtype)
 
 
@@ -85,7 +85,7 @@ def _remainder(call: Call, a: Value, b: Value) -> Value:
 def _power(call: Call, x: Value, exponent: Value) -> Value:
     base = x if x.dtype.kind == "f" else x.astype(FLOAT64)
     if exponent.size == 1 and not exponent.varies:
-        y = base.of_rank(max(x.ndim, exponent.ndim)) ** call.number(1, "exponent")
+        y = base.of_rank(max(x.ndim, exponent.ndim)) ** float(call.number(1, "exponent"))
     else:
         y = base ** exponent.astype(base.dtype)
     # A whole power may come out just below itself.

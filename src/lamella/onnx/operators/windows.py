@@ -95,7 +95,7 @@ def _pooled(call: Call, given: Value) -> Value:
     ceil = bool(call.get("ceil_mode")) and window.auto_pad == "NOTSET"
     call.skip("storage_order")
     if call.kind == "LpPool":
-        degree = call.get("p", 2)
+        degree = float(call.get("p", 2))
         return _over_taps(x.each("abs") ** degree, window, pairs, ceil, 0, 0) ** (1 / degree)
     counts = None if call.kind == "MaxPool" else bool(call.get("count_include_pad"))
     if window.reach == [*window.kernel]:

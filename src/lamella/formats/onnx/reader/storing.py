@@ -1,7 +1,6 @@
 """A file's graph as plain data, with its stored arrays sorted into weights and constants."""
 
-from collections import ChainMap
-from collections.abc import Iterable, Mapping, MutableMapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from onnx import AttributeProto
@@ -66,8 +65,7 @@ class Storing:
         """`arrays` are the stored ones that it can read. Nodes that nothing needs are left out."""
         outputs = [item.name for item in proto.output]
         needed, read, reached = _needed(in_running_order(proto), outputs)
-        known: MutableMapping[str, Buffer] = ChainMap({}, dict(arrays))
-        nodes = []
+        known, nodes = dict(arrays), []
         for node in needed:
             kind, name = kind_of(node), node.output[0]
             if kind == "Constant":
@@ -75,6 +73,8 @@ class Storing:
                 self._written[id(known[name])] = known[name]
             elif kind == "Identity" and node.input[0] in known:
                 known[name] = known[node.input[0]].view()  # It may stand for another weight.
+                if id(known[node.input[0]]) in self._written:
+                    self._written[id(known[name])] = known[name]
             else:
                 nodes.append(self._node(node, known, read, not reached.isdisjoint(node.output)))
         ends = [self._name(x, known[x], self.constants) if x in known else x for x in outputs]

@@ -68,7 +68,7 @@ class Trials:
         limits.check_count("elements in a value", max([0, *sizes]) // count, limits.MAX_ELEMENTS)
         elements = sum(sizes) + count * sum(math.prod(spec.shape[1:]) for spec in specs)
         weights = sum(spec.size for spec in self.program.weights.values())
-        quick = builder.work <= _MOST_WORK + _WORK_PER_WEIGHT * weights
+        quick = sum(builder.work.values()) <= _MOST_WORK + _WORK_PER_WEIGHT * weights
         is_cheap = quick and elements <= _MOST_ELEMENTS + weights
         return _Trial([y.shape for y in outputs], is_cheap)
 

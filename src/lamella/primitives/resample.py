@@ -89,10 +89,10 @@ class Padded(Selection):
         if self.mode == "zeros":
             return np.where((moved >= 0) & (moved <= last), moved, -1)
         if self.mode == "circular":
-            return moved % self.size
+            return np.asarray(moved % self.size)
         if self.mode == "reflect" and last:
             moved = last - np.abs(moved % (2 * last) - last)
-        return moved.clip(0, last)
+        return np.asarray(moved.clip(0, last))
 
 
 @dataclass(frozen=True)
@@ -101,7 +101,7 @@ class Sliced(Selection):
     step: int
 
     def sources_of(self, cells: Buffer) -> Buffer:
-        return self.start + self.step * cells
+        return np.asarray(self.start + self.step * cells)
 
 
 @dataclass(frozen=True)
@@ -178,7 +178,7 @@ class Cubic(_CellByCell):
 def _positions(rule: AxisMap, cells: Buffer, scale: float | None, align_corners: bool) -> Buffer:
     """Where among the input's cells the centre of each of these results lies."""
     if align_corners:
-        return cells * (rule.size - 1) / max(rule.length - 1, 1)
+        return np.asarray(cells * (rule.size - 1) / max(rule.length - 1, 1))
     return (cells + 0.5) / (scale or rule.length / rule.size) - 0.5
 
 

@@ -91,7 +91,7 @@ def _rows(model: Model, data: Windows, given: Table, dates: bool) -> Iterator[di
     for batch in data.in_pieces():
         found = np.asarray(model.predict(batch.x, **settings_of_call))
         forecasts = found.reshape(len(batch), len(names), settings.horizon).swapaxes(0, 1)
-        times = data.times_of(batch.rows).astype(dtype).ravel()
+        times = data.times_of(np.asarray(batch.rows)).astype(dtype).ravel()
         if dtype.kind == "M" and not dates:
             times = frames.seconds(times)
         of_file = {"file": np.repeat(origins[which[batch.rows]], settings.horizon)}

@@ -79,8 +79,8 @@ def from_fields(fields: Sequence[Buffer]) -> Buffer | None:
     """Seconds since 1970 from years and months, and maybe days, hours, minutes and seconds."""
     if any(each.dtype.kind not in "iuf" or (each % 1 != 0).any() for each in fields):
         return None
-    given = [each.astype(np.int64) for each in fields]
-    year, month, day, hour, minute, second = *given, *(1, 0, 0, 0)[len(given) - 2 :]
+    every = [*fields, *np.array([1, 0, 0, 0])[len(fields) - 2 :]]
+    year, month, day, hour, minute, second = (each.astype(np.int64) for each in every)
     months = np.asarray(12 * (year - 1970) + month - 1).astype("M8[M]")
     days = months.astype("M8[D]") + (day - 1)
     limits = ((month, 1, 12), (hour, 0, 24), (minute, 0, 59), (second, 0, 60))

@@ -70,7 +70,7 @@ class Sizes:
         return int(formula) if (formula := _formula(size)).is_Number else None
 
     def conditions(self, branches: Iterable[Any], nodes: Iterable[Any]) -> tuple[Expression, ...]:
-        found = [
+        found: list[Expression] = [
             ("==", ("size", slot, axis), self._stated(size))
             for slot, axis, size in self._axes()
             if axis

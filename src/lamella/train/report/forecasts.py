@@ -66,5 +66,5 @@ def _plots(
         course = plots.over_time(
             times, truth[:, label], forecast[:, label], f"{name}, {title}", settings.time_name
         )
-        steps = plots.errors_ahead(*errors[:, label], f"Error of {name}, {side} data")
+        steps = plots.errors_ahead(errors[:, label], f"Error of {name}, {side} data")
         yield page.block([page.block([course], "wide"), steps], "plots")

@@ -247,12 +247,13 @@ def over_time(
 def _broken(x: Buffer, y: Buffer) -> tuple[Buffer, Buffer]:
     """With NaN in the long gaps, so that no line is drawn over them."""
     steps = np.diff(x).astype(float)
-    gaps = np.flatnonzero(steps > _GAP * np.median(steps)) + 1 if len(steps) else []
+    gaps = np.flatnonzero(steps > _GAP * (np.median(steps) if len(steps) else 0)) + 1
     return np.insert(x, gaps, x[gaps]), np.insert(y.astype(float), gaps, np.nan)
 
 
 @_plot
-def errors_ahead(axes: Any, ours: Buffer, repeated: Buffer, title: str) -> None:
+def errors_ahead(axes: Any, errors: Buffer, title: str) -> None:
+    ours, repeated = errors
     steps, marker = np.arange(1, len(ours) + 1), "o" if len(ours) <= 30 else None
     axes.plot(steps, ours, c=COLOURS[0], marker=marker, ms=3, label="forecast")
     axes.plot(steps, repeated, **_GUIDE, marker=marker, ms=3, label="last value")

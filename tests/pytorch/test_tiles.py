@@ -82,7 +82,7 @@ def test_a_module_that_has_its_own_way_with_odd_sizes_is_not_padded_in_silence(c
         return x + (y if y.shape == x.shape else functional.pad(y, (1, 0)))
 
     model = lm.from_torch(Of(function), torch.zeros(2, 2, 8, dtype=torch.float64))
-    with pytest.raises(ShapeError, match="call from_torch with an example"):
+    with pytest.raises(ShapeError, match=r"call from_torch with an example.*\nWith tile=, pre"):
         model.predict(normal(1, 2, 9))
     assert model.predict(normal(1, 2, 9), tile=4).shape == (1, 2, 9)
     assert "samples of size (9,) are padded to (10,)" in caplog.text

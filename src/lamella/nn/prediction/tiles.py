@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 from lamella.core import checks
-from lamella.core.errors import LamellaError
+from lamella.core.errors import LamellaError, UnknownSizeError
 from lamella.nn.prediction.blocks import Block, with_margins
 from lamella.nn.prediction.samples import is_lazy
 from lamella.nn.prediction.targets import Piece, deliver
@@ -35,7 +35,9 @@ def needs_tiling(
             return True
         if large and lazy:
             sizes = tiling.sizes
-            return sizes.can_be_recorded() and (sizes.takes(sizes.size) or tiling.can_pad())
+            return sizes.can_be_recorded() and (
+                sizes.takes(sizes.size) or (not tiling.unknown_size() and tiling.can_pad())
+            )
         return large and not tiling.fits_at_once()
     return False
 
@@ -46,7 +48,11 @@ def needs_padding(
     """Whether padding remedies the model's `error`. If tiles would, that is noted in it."""
     with suppress(LamellaError):
         tiling = Tiling(model, x, raw, batch_size, device)
-        return not tiling.has_new_axes and tiling.can_pad()
+        if tiling.has_new_axes or not tiling.can_pad():
+            return False
+        if is_unknown := isinstance(error, UnknownSizeError):
+            error.add_note("With tile=, predict pads the sample and crops the result.")
+        return not is_unknown
     with suppress(LamellaError):
         tiling = Tiling(model, x, raw, batch_size, device, any_size=True)
         declared = tiling.sizes.declared

@@ -84,11 +84,18 @@ class Tiling:
             return False
         with suppress(Exception):
             self.sizes.can_be_recorded()
-            if self._unknown_size():
-                return False
             padded = self.sizes.fitted(self.sizes.size)
             return padded != self.sizes.size and self.sizes.cropped(padded) is not None
         return False
+
+    def unknown_size(self) -> UnknownSizeError | None:
+        """Unasked, we do not pad where the original of an imported net has an answer of its own."""
+        try:
+            self.sizes.results(self.sizes.size)
+        except ShapeError as error:
+            if isinstance(error, UnknownSizeError):
+                return error
+        return None
 
     def prepare(self, tile: Any) -> list[Spec]:
         """The shapes and the types of the results."""
@@ -98,7 +105,7 @@ class Tiling:
         if tile is not None and (tile := _checked_tile(tile, size)) != size:
             self._tile = tile
         recordable = sizes.can_be_recorded()
-        unknown = recordable and self._unknown_size()
+        unknown = recordable and self.unknown_size()
         if unknown and not self._any_size:
             raise unknown
         other = [axis for axis, n in enumerate(sizes.declared) if n not in (None, size[axis])]
@@ -227,15 +234,6 @@ class Tiling:
         padded = sizes.fitted(sizes.size)
         # Where padding is no remedy, the model says what is wrong.
         return padded, sizes.cropped(padded) or sizes.results(sizes.size)
-
-    def _unknown_size(self) -> UnknownSizeError | None:
-        """Unasked, we do not pad where the original of an imported net has an answer of its own."""
-        try:
-            self.sizes.results(self.sizes.size)
-        except ShapeError as error:
-            if isinstance(error, UnknownSizeError):
-                return error
-        return None
 
     def _wanted_axes(self) -> list[int]:
         tile = self._tile

@@ -72,7 +72,7 @@ def choose(stages: Stages, memory: int, tile_cells: int | None = None) -> Choice
     # With no room for those of other plans, most tiles have to transform the weights anew.
     tiles = math.prod(each.steps for each in figures)
     seconds = seconds + (nbytes + packed > memory) * tiles * packed * 2 * _BYTE
-    cells = math.prod(each.step for each in figures)
+    cells = np.asarray(math.prod(each.step for each in figures))
     allowed = nbytes <= memory
     if not allowed.any():
         return None

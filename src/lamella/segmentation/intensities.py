@@ -20,7 +20,8 @@ _ADVANTAGE, _NEGLIGIBLE = 1.2, 0.05
 # In Hounsfield units.
 _NEAR_AIR = -500
 # The window holds all but this share at each end of each class, and is then widened on both sides.
-_TAIL, _MARGIN = 0.005, 0.25
+# With a narrower margin, bone would be clipped to nearly the value of a bright organ.
+_TAIL, _MARGIN = 0.005, 1
 # Of the surroundings more is left out, or some bone or air would set the window.
 _TAIL_AROUND = 0.05
 

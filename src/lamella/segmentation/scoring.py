@@ -12,7 +12,7 @@ from lamella.data.scans import Scans
 from lamella.nn import Model
 from lamella.segmentation.label_maps import check_alike, class_map, opened
 from lamella.segmentation.plan import Plan
-from lamella.segmentation.preparation import IGNORED, class_numbers
+from lamella.segmentation.preparation import IGNORED, class_numbers, scaled
 from lamella.segmentation.progress import Meter
 from lamella.segmentation.slices import Slice, telling_slices
 from lamella.train.history import Record
@@ -72,8 +72,9 @@ def scored(
             counts = np.zeros((3, classes))
             for box, actual in true.blocks():
                 counts += counts_by_class(actual, predicted.values(box), classes, actual != IGNORED)
-            wanted = pictured and not number % every
-            slices = telling_slices(case.image, true, predicted, counts) if wanted else ()
+            slices: Sequence[Slice] = ()
+            if pictured and not number % every:  # In the net's window, or air would hide all else.
+                slices = telling_slices(scaled(case.image, plan), true, predicted, counts)
             case.release()
             meter.done()
             yield Scored(case.name, counts, slices)

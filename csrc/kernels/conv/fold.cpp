@@ -21,9 +21,10 @@ class Landings {
     }
   }
 
-  // For the target `turn * stride + phase`.
+  // Calls `body(offset)` for each pair that lands on this target.
   template <class Body>
-  LAMELLA_INLINE void each(Index turn, Index phase, const Body& body) const {
+  LAMELLA_INLINE void each(Index target, const Body& body) const {
+    const Index turn = target / stride_, phase = target % stride_;
     const Pair* end = pairs_.data() + starts_[phase + 1];
     for (const Pair* at = pairs_.data() + starts_[phase]; at != end; ++at) {
       const Index cell = at->cell + turn;
@@ -31,9 +32,18 @@ class Landings {
     }
   }
 
+  // Calls `body(target, offset)` for all pairs of all targets, in that same order for each target.
   template <class Body>
-  LAMELLA_INLINE void each(Index target, const Body& body) const {
-    each(target / stride_, target % stride_, body);
+  LAMELLA_INLINE void all(Index targets, const Body& body) const {
+    const Index stride = stride_, cell_step = cell_step_;
+    for (Index phase = 0; phase < std::min(stride, targets); ++phase) {
+      for (Index at = starts_[phase]; at != starts_[phase + 1]; ++at) {
+        const auto [cell, offset] = pairs_[at];
+        const Index end = std::min(ceil_div(targets - phase, stride), cells_ - cell);
+        for (Index turn = std::max<Index>(-cell, 0); turn < end; ++turn)
+          body(turn * stride + phase, (cell + turn) * cell_step + offset);
+      }
+    }
   }
 
  private:
@@ -65,7 +75,8 @@ class Fold : public Kernel {
     run.for_each(lines.parts(), [&](Index task, std::byte* scratch) {
       for (Index line = lines[task].first; line < lines[task].end(); ++line) {
         add_lines(run.at(x_), line, sums_.in(scratch));
-        write_line(sums_.in(scratch), run.at(bias_), run.at(y_) + line * pitch);
+        write_line(sums_.in(scratch), run.at(bias_), totals_.in(scratch),
+                   run.at(y_) + line * pitch);
       }
     });
   }
@@ -90,13 +101,13 @@ class Fold : public Kernel {
     });
   }
 
-  void write_line(const float* sums, const float* biases, float* y) const {
+  void write_line(const float* sums, const float* biases, Vec* totals, float* y) const {
     const Index channels = channels_, cells = window_.axes[2].input;
-    const Vec bias = biases ? load(biases, channels) : Vec{};
-    for (Index cell = 0, turn = 0, phase = 0; cell < cells; ++cell, y += channels) {
-      Vec total = bias;
-      columns_.each(turn, phase, [&](Index at) LAMELLA_LAMBDA { total += load(sums + at); });
-      if (++phase == window_.axes[2].stride) phase = 0, ++turn;
+    std::fill_n(totals, cells, biases ? load(biases, channels) : Vec{});
+    columns_.all(cells,
+                 [=](Index cell, Index at) LAMELLA_LAMBDA { totals[cell] += load(sums + at); });
+    for (Index cell = 0; cell < cells; ++cell, y += channels) {
+      const Vec total = totals[cell];
       // What a whole vector writes past a cell, the next cells write again.
       (cells - cell) * channels >= kLanes ? store(y, total) : store(y, total, channels);
     }
@@ -112,6 +123,7 @@ class Fold : public Kernel {
   const Landings rows_{window_.axes[1], steps_[2], run_};
   const Landings columns_{window_.axes[2], padded_run_, channels_};
   const Area<float> sums_ = per_worker.add(product({window_.axes[2].output, padded_run_}));
+  const Area<Vec> totals_ = per_worker.add<Vec>(window_.axes[2].input);
 };
 
 const Registration registration{"fold", construct<Fold>};

@@ -18,7 +18,8 @@ RANK_TESTS := tests/parallel/test_ranks.py
 
 .PHONY: run test test-pytorch test-ranks test-root test-export test-huge test-install test-oldest \
 	test-asan test-tsan test-neon gpu docs fuzz lint format compare bench bench-loading \
-	bench-events bench-streaming bench-ranks bench-tables bench-scans bench-tiles install clean
+	bench-events bench-streaming bench-ranks bench-tables bench-scans bench-tiles \
+	bench-deployed install clean
 
 run: install
 	$(BIN)/lamella train demo
@@ -112,8 +113,10 @@ compare: install
 bench: install $(VENV)/.has-pytorch $(VENV)/.has-bench
 	$(BIN)/python -m benchmarks $(ARGS)
 
-bench-ranks bench-tiles: $(VENV)/.has-pytorch
-bench-events bench-loading bench-streaming bench-ranks bench-tables bench-scans bench-tiles: bench-%: install $(VENV)/.has-test
+bench-ranks bench-tiles bench-deployed: $(VENV)/.has-pytorch
+bench-deployed: $(VENV)/.has-openvino
+bench-events bench-loading bench-streaming bench-ranks bench-tables bench-scans bench-tiles \
+bench-deployed: bench-%: install $(VENV)/.has-test
 	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/python -m benchmarks.$* $(ARGS)
 
 install: $(VENV)/.installed
@@ -130,6 +133,8 @@ $(VENV)/.has-%: requirements/%.txt $(VENV)/.created
 	$(INSTALL) -r $<
 	touch $@
 
+# Its one dependency beside NumPy is its telemetry.
+$(VENV)/.has-openvino: INSTALL += --no-deps
 $(VENV)/.has-test: requirements/kernel-tests.txt
 
 $(VENV)/.installed: $(VENV)/.has-build pyproject.toml CMakeLists.txt $(NATIVE)

@@ -20,13 +20,13 @@ import torch
 import lamella as lm
 from benchmarks import modern_workloads
 from benchmarks.compare import Timing
-from benchmarks.frameworks import lamella, lamella_sets, onnxruntime, openvino
+from benchmarks.frameworks import lamella, lamella_sets
 from benchmarks.frameworks.torch import build, onnx_file
+from benchmarks.runtimes import RUNTIMES
 from benchmarks.sections import heading, row
 from benchmarks.worker import TUNED_ALLOCATOR
 from benchmarks.workloads import WORKLOADS
 
-PEERS = {"onnxruntime": onnxruntime, "OpenVINO": openvino}
 #: The C++ takes any number of particles up to the most. The peers are compiled for this one.
 PARTICLES, MOST_PARTICLES = 50, 128
 COMPILER = (os.environ.get("CXX", "g++"), "-std=c++17", "-O2", "-march=native")
@@ -168,9 +168,9 @@ def measure(net, folder, turns, seconds):
     runners = {"C++": cpp_calls(net, folder)}
     files = {"own": net.own_onnx(folder), "pytorch": net.pytorch_onnx()}
     files["idle"] = _idle_onnx(net.sample), net.sample
-    for peer, module in PEERS.items():
+    for peer, bound in RUNTIMES.items():
         for source, (file, sample) in files.items():
-            step, output = module.bound(file, sample, threads=1)
+            step, output = bound(file, sample)
             if source == "own":
                 net.check(output)
             runners[peer, source] = _python_calls(step)
@@ -179,7 +179,7 @@ def measure(net, folder, turns, seconds):
         for name, calls in runners.items():
             times[name].append(_turn(calls, seconds / 10 if "idle" in name else seconds))
     peers, overheads = [], []
-    for peer in PEERS:
+    for peer in RUNTIMES:
         overhead = statistics.median(times[peer, "idle"])
         best = min(times[peer, "own"], times[peer, "pytorch"], key=statistics.median)
         peers.append(Timing(peer, {}, [turn - overhead for turn in best]))
@@ -206,7 +206,7 @@ def main():
             write(net, folder)
         with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
             compiling = dict(zip(nets, pool.map(compile_in, nets.values()), strict=True))
-        print(*heading("net", "C++", *PEERS, "speed-up", "compiling, s"), sep="\n")
+        print(*heading("net", "C++", *RUNTIMES, "speed-up", "compiling, s"), sep="\n")
         ratios, overheads = [], []
         for net, folder in nets.items():
             ours, peers, overhead = measure(net, folder, given.turns, given.seconds)
@@ -215,7 +215,7 @@ def main():
             cells = ours, *peers, f"**{ratios[-1]:.2f}x**", f"{compiling[net]:.0f}"
             print(row(net.name, *cells), flush=True)
     print(row("geometric mean", "", "", "", f"**{statistics.geometric_mean(ratios):.2f}x**", ""))
-    for peer, seconds in zip(PEERS, zip(*overheads, strict=True), strict=True):
+    for peer, seconds in zip(RUNTIMES, zip(*overheads, strict=True), strict=True):
         print(
             f"\nTaken off {peer}: {min(seconds) * 1e6:.0f} to {max(seconds) * 1e6:.0f} µs a call."
         )

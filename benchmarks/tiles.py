@@ -21,7 +21,7 @@ import numpy as np
 import lamella as lm
 from benchmarks.worker import TUNED_ALLOCATOR
 
-NETS = {"local": "batch", "instance norm": "instance"}
+NETS = [(kind, norm) for kind in ("DynUNet", "UNet") for norm in ("batch", "instance")]
 FILTERS, CLASSES = (16, 32, 64, 128), 3
 WINDOW_BATCHES = (1, 2, 4)
 #: Here only the first window counts, and its far edge is beyond the local net's halo.
@@ -29,13 +29,15 @@ CORNER = (..., *[slice(16)] * 3)
 
 
 @cache
-def module(norm):
-    """nnU-Net's architecture, as MONAI has it."""
+def module(kind, norm):
+    """MONAI's DynUNet is nnU-Net's net. Its UNet starts with a stride, and is far lighter."""
     import torch
-    from monai.networks.nets import DynUNet
+    from monai.networks.nets import DynUNet, UNet
 
     torch.manual_seed(0)
     strides = [1, *[2] * (len(FILTERS) - 1)]
+    if kind == "UNet":
+        return UNet(3, 1, CLASSES, FILTERS, strides[1:], num_res_units=2, norm=norm).eval()
     net = DynUNet(3, 1, CLASSES, [3] * len(FILTERS), strides, strides[1:], FILTERS, norm_name=norm)
     return net.eval()
 
@@ -45,21 +47,21 @@ def volume(size):
     return np.random.default_rng(0).standard_normal((1, 1, *size), "f4")
 
 
-def convert(norm, path):
+def convert(net, path):
     import torch
 
-    lm.save(lm.from_torch(module(norm), torch.zeros(1, 1, 32, 32, 32)), path)
+    lm.save(lm.from_torch(module(*net), torch.zeros(1, 1, 32, 32, 32)), path)
 
 
-def with_monai(norm, size, window, batch):
+def with_monai(net, size, window, batch):
     import torch
     from monai.inferers import sliding_window_inference
 
     last = torch.channels_last_3d
-    net, x = module(norm).to(memory_format=last), torch.from_numpy(volume(size))
+    run, x = module(*net).to(memory_format=last), torch.from_numpy(volume(size))
 
     def predictor(windows):
-        return net(windows.contiguous(memory_format=last))
+        return run(windows.contiguous(memory_format=last))
 
     with torch.inference_mode():
         start = time.perf_counter()
@@ -85,12 +87,12 @@ def process(tunables):
     return pool
 
 
-def compare(norm, size, window, turns, path):
+def compare(net, size, window, turns, path):
     with process(TUNED_ALLOCATOR) as peer, process("") as own:
-        peer.submit(convert, norm, path).result()
+        peer.submit(convert, net, path).result()
 
         def monai(batch, size=size):
-            return peer.submit(with_monai, norm, size, window, batch).result()
+            return peer.submit(with_monai, net, size, window, batch).result()
 
         # Four windows are enough to choose by. The first run of each shape makes its kernels.
         four = (window[0], *(int(1.75 * n) for n in window[1:]))
@@ -116,12 +118,14 @@ def main():
     given = parser.parse_args()
     size, window = tuple(given.size), tuple(given.window)
     print(f"A volume of {size} in windows or tiles of {window}. Times are in seconds.\n")
-    print("| U-Net | MONAI's batch | MONAI | Lamella | Its first call | Speed-up |")
-    print("|---|--:|--:|--:|--:|--:|")
+    print("| Net | Norm | MONAI's batch | MONAI | Lamella | Its first call | Speed-up |")
+    print("|---|---|--:|--:|--:|--:|--:|")
     with tempfile.TemporaryDirectory() as folder:
-        for name, norm in NETS.items():
-            cells = compare(norm, size, window, given.turns, Path(folder, f"{norm}.lamella"))
-            print(f"| {' | '.join([name, *cells])} |", flush=True)
+        for net in NETS:
+            cells = compare(
+                net, size, window, given.turns, Path(folder, "_".join(net) + ".lamella")
+            )
+            print(f"| {' | '.join([*net, *cells])} |", flush=True)
 
 
 if __name__ == "__main__":

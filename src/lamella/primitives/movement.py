@@ -127,7 +127,7 @@ class SliceGradient(Op):
 
 @dataclass(frozen=True)
 class Roll(Op):
-    """As `np.roll`, with a shift for each axis from 0 up to its extent."""
+    """As `np.roll`, with a shift for each axis from 0 to its extent, both included."""
 
     shifts: tuple[int, ...]
     keeps_layout = True
@@ -136,7 +136,7 @@ class Roll(Op):
         """The blocks that move as one: where each lies in the input, and where in the result."""
         lines = []
         for n, shift in zip(shape, self.shifts, strict=True):
-            lines.append([(0, shift, n - shift), *([(n - shift, 0, shift)] if shift else [])])
+            lines.append([x for x in ((0, shift, n - shift), (n - shift, 0, shift)) if x[2]])
         ones, found = (1,) * len(shape), []
         for block in itertools.product(*lines):
             old, new, extents = (tuple(line[part] for line in block) for part in range(3))

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import replace
 from typing import Any, NoReturn
 
 import numpy as np
@@ -16,6 +17,8 @@ from lamella.core.array import Spec
 from lamella.core.dtypes import Buffer
 from lamella.core.op import Op
 from lamella.core.recording import Origin
+from lamella.primitives.attention import Attention
+from lamella.primitives.elementwise import Multiply
 from lamella.primitives.expression import Expression, Instruction
 from lamella.primitives.map import Map
 from lamella.primitives.movement import Concat
@@ -78,6 +81,8 @@ class Merger:
         op, hints = ops[0], []
         if isinstance(op, Pointwise) and any(other != op for other in ops):
             op = self._with_numbers_as_operands(calls, inputs)
+        elif isinstance(op, Attention) and any(other != op for other in ops):
+            op = self._with_scaled_queries(ops, inputs)
         elif not isinstance(op, Pointwise):
             op = settings.solved(ops, self._solve)
         if isinstance(op, Concat):
@@ -143,6 +148,16 @@ class Merger:
                 steps[position] = Instruction("operand", step.dtype, (), (len(dtypes),))
                 dtypes.append(step.dtype)
         return Map(Expression(tuple(steps), first.outputs, tuple(dtypes)))
+
+    def _with_scaled_queries(self, ops: Sequence[Any], inputs: list[Any]) -> Op:
+        """For an attention whose scale follows the sizes. It changes the first of `inputs`."""
+        queries, first = inputs[0], ops[0]
+        scale, inputs[0] = Value(Spec((), queries.spec.dtype)), Value(queries.spec)
+        scales = (np.array(op.scale, queries.spec.dtype) for op in ops)
+        self._define(scale, dict(zip(self._trials, scales, strict=True)))
+        self.program.calls.append(Call(Multiply(), [queries, scale], inputs[:1], self._origin))
+        assert isinstance(first, Attention)
+        return replace(first, scale=1.0)
 
     def _solve(self, numbers: Sequence[int], hints: Sequence[Extent]) -> Extent:
         if len(set(numbers)) == 1:

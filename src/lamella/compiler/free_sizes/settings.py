@@ -8,6 +8,7 @@ import numpy as np
 
 from lamella.compiler.free_sizes.sizes import Extent, larger, like_tuple
 from lamella.core.op import Op
+from lamella.primitives.attention import Attention
 from lamella.primitives.movement import Slice
 from lamella.primitives.pointwise import Pointwise
 from lamella.primitives.resample import Padded, Sliced
@@ -28,6 +29,8 @@ def outline(item: Any) -> Any:
         return tuple(map(outline, item))
     if isinstance(item, Pointwise):  # Its numbers are found in its expression.
         return item.name
+    if isinstance(item, Attention):  # Its scale follows the features, which may be free.
+        item = replace(item, scale=1.0)
     if is_dataclass(item):
         own = ((f.name, getattr(item, f.name)) for f in fields(item) if f.name != "complaint")
         return type(item), *(value if name in _AXES else outline(value) for name, value in own)

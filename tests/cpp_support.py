@@ -8,7 +8,9 @@ import os
 import platform
 import re
 import subprocess
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -50,6 +52,7 @@ class Case:
     model: nn.Layer
     calls: list[Call]
     options: dict = field(default_factory=dict)
+    compare: Callable = partial(np.testing.assert_allclose, rtol=1e-4, atol=1e-5)
 
 
 def predicted(model, inputs, masks=None):
@@ -138,7 +141,7 @@ class Saved:
                     f"{where} ended with {done.returncode}: {done.stderr.decode()[:3000]}",
                 ]
             try:
-                self._check(number, call, answers)
+                self._check(number, call, answers, self.cases[name].compare)
             except AssertionError as error:
                 found.append(f"{where}: {' '.join(str(error).split())[:400]}")
         return found + [done.stderr.decode()] * bool(done.returncode or done.stderr)
@@ -193,7 +196,7 @@ class Saved:
         lists = [number], ints, [*map(len, inputs)], self._output_bytes(number, call)
         return b"".join([*(np.array([len(x), *x], "int64").tobytes() for x in lists), *inputs])
 
-    def _check(self, number, call, answers):
+    def _check(self, number, call, answers, compare):
         status, allocations, agree = np.frombuffer(answers.read(24), "int64")
         pairs = zip(self._output_bytes(number, call), self._dtypes(number, False), strict=True)
         outputs = [np.frombuffer(answers.read(nbytes), dtype) for nbytes, dtype in pairs]
@@ -201,4 +204,4 @@ class Saved:
         assert not allocations, f"{allocations} allocations"
         assert agree, "the threads differ, or an input was written"
         for found, wanted in zip(outputs, [] if status else call.wanted, strict=bool(not status)):
-            np.testing.assert_allclose(found, wanted.ravel(), rtol=1e-4, atol=1e-5)
+            compare(found, wanted.ravel())

@@ -192,20 +192,21 @@ class Network {
       in_passing(storage, [&] { pack(plan_.setup[k], sizes); });
     }
     prepared_ = take<Prepared>(plan_.launch_count);
+    Index free_kernels = 0;
     for (int k = 0; k < plan_.launch_count; ++k) {
       Prepared& each = prepared_[k] = prepare(plan_.launches[k]);
       context->parts = nullptr;
       if (each.is_free && each.launch->make) {
         try_out(storage, each, sizes);
+        ++free_kernels;
       } else {
         if (each.launch->make) each.kernel = &make(each, sizes);
         reserve(*each.launch, each.kernel ? scratch_bytes(*each.kernel) : 0);
       }
     }
-    for (int trial = 0; plan_.length_count && trial < kTrials; ++trial) {
-      for (int k = 0; k < plan_.length_count; ++k) {
-        lengths[k] = trial_length(plan_.lengths[k], k, trial);
-      }
+    const Trials trials(plan_, free_kernels);
+    for (Index trial = 0; trial < trials.count(); ++trial) {
+      for (int k = 0; k < plan_.length_count; ++k) lengths[k] = trials.length(k, trial);
       if (!find_sizes(lengths, sizes)) continue;
       for (Prepared* each = prepared_; each != prepared_ + plan_.launch_count; ++each) {
         if (each->is_free && each->launch->make && each->launch->when.at(sizes) != 0)

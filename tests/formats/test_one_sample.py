@@ -109,6 +109,14 @@ def test_resizing_along_free_axes(name):
         assert_predicts(executable, model, normal(1, 2, *size))
 
 
+def test_a_roll_by_a_whole_axis():
+    """The reshape does nothing for a width of 1, so the shift is solved without that width."""
+    layer = Own(lambda x: ops.roll(x, 1, 3).reshape(len(x), 2, -1, 1))
+    executable = compiled(model := nn.Sequential(nn.Input((2, None, None)), layer), 9)
+    for size in ((4, 1), (3, 5)):
+        assert_predicts(executable, model, normal(1, 2, *size))
+
+
 def test_no_work_is_left_for_masks_or_norms():
     edges = compiled(model := trained_a_little(models.particle_net(4, 2, widths=(4,), k=3)), 9)
     for length in (0, 1, 3, 9):
@@ -298,14 +306,21 @@ def test_lengths_from_a_first_call_are_free_only_if_asked():
     assert_predicts(compiled(model, 40), model, normal(1, 3, 33))
 
 
-def test_it_does_not_depend_on_the_machine():
+def test_it_does_not_depend_on_the_threads_or_the_precision():
     model, found = trained_a_little(NETS["unet"]()), set()
-    usual, isas = machine.current_isa(), available_isas()
+    for threads, precision in ((1, "float32"), (7, "tf32")):
+        with machine.using_threads(threads), products_in(precision):
+            found.add(repr(compiled(model, 32)))
+    assert len(found) == 1
+
+
+@pytest.mark.skipif(len(available_isas()) < 2, reason="only one instruction set is built")
+def test_it_does_not_depend_on_the_instruction_set():
+    model, found, usual = trained_a_little(NETS["unet"]()), set(), machine.current_isa()
     try:
-        for threads, isa, precision in ((1, isas[0], "float32"), (7, isas[-1], "tf32")):
+        for isa in available_isas():
             machine.set_isa(isa)
-            with machine.using_threads(threads), products_in(precision):
-                found.add(repr(compiled(model, 32)))
+            found.add(repr(compiled(model, 32)))
     finally:
         machine.set_isa(usual)
     assert len(found) == 1

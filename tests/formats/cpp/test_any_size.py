@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from cpp_support import ALL, Case, Saved, call_of
-from support import normal
+from support import assert_close, normal
 
 import lamella as lm
 from lamella import nn, ops
@@ -28,9 +28,10 @@ def convolution(seed):
     most = {1: 700, 2: 60, 3: 12}[rank]
     shapes = [(1,) * rank, (most,) * rank, (1, most, 2)[:rank], (most, 1, most)[:rank]]
     shapes += [(most ** rng.random(rank)).astype(int) + rng.integers(2) for _ in range(6)]
-    # Winograd's error is relative to the largest result, which this keeps near 1.
-    calls = [call_of(model, normal(1, sources, *np.minimum(x, most)) / 2) for x in shapes]
-    return Case(model, calls, {"max_length": most})
+    # As all convolutions are judged (docs/reference/cpu.md): against float64, and in norm.
+    exact = model.clone().astype("float64")
+    calls = [call_of(exact, normal(1, sources, *np.minimum(x, most))) for x in shapes]
+    return Case(model, calls, {"max_length": most}, assert_close)
 
 
 class Products(nn.Layer):
@@ -48,6 +49,15 @@ def products():
     lengths += [(n, 1 + 11 * n % 300) for n in range(65, 1300, 41)]
     calls = [call_of(model, normal(1, 40, n), normal(1, 40, m, seed=1)) for n, m in lengths]
     return Case(model, calls, {"max_length": {"a": 1300, "b": 300}})
+
+
+def every_length():
+    """The scratch of these kernels rises and falls with the length."""
+    x = nn.Input((24, None))
+    steps = nn.MaxPool(2, padding="same")(nn.Conv(24, 3, padding="same")(x))
+    model = nn.Model(x, Products()(nn.GRU(24)(x), nn.Attention(2)(steps)))
+    calls = [call_of(model, normal(1, 24, n)) for n in range(301)]
+    return Case(model, calls, {"max_length": 300})
 
 
 def long_signal():
@@ -74,7 +84,7 @@ def cancels():
 def saved(tmp_path_factory):
     lm.seed(0)
     cases = {f"convolution {seed}": convolution(seed) for seed in range(60)}
-    cases |= {make.__name__: make() for make in (products, long_signal, cancels)}
+    cases |= {make.__name__: make() for make in (products, every_length, long_signal, cancels)}
     return Saved(cases, tmp_path_factory.mktemp("any_size"))
 
 

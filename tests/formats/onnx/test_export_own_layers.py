@@ -104,7 +104,6 @@ OPS = {
         lambda x: ops.concat(
             [x[..., -3:], x[..., :7], x[..., 1::2], x[..., ::-3], x[..., 2:-1]], 2
         ),
-        lambda x: ops.roll(x[:, None], 1, 3).reshape(len(x), -1, 4, 1).sum(1),
         lambda x: ops.flatten(ops.broadcast_to(x.max(2, keepdims=True), x.shape)),
         lambda x: (
             x[..., x.shape[2] // 2] + x[..., x.shape[2] // 37] + x[..., : x.shape[2] % 5].sum(2)

@@ -35,6 +35,7 @@ BUILDS = {
 }
 OK, BAD_LENGTH, NULL_POINTER, BAD_VALUE, FAULT, BAD_FOLD = range(6)
 _TYPES = {"float": "float32", "double": "float64"}
+_ELEMENTWISE = partial(np.testing.assert_allclose, rtol=1e-4, atol=1e-5)
 _CALLER = Path(__file__).parent / "formats" / "cpp" / "caller.cpp"
 
 
@@ -52,7 +53,7 @@ class Case:
     model: nn.Layer
     calls: list[Call]
     options: dict = field(default_factory=dict)
-    compare: Callable = partial(np.testing.assert_allclose, rtol=1e-4, atol=1e-5)
+    compare: Callable = _ELEMENTWISE
 
 
 def predicted(model, inputs, masks=None):

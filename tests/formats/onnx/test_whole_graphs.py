@@ -352,6 +352,20 @@ def test_time_first_and_no_batch_axis(tmp_path):
     assert_agree(lm.load(path, batch_axis=None).predict(np.stack([-x, x]))[1], expected)
 
 
+@pytest.mark.parametrize(
+    ("use", "table"),
+    [
+        ("Cos", ANGLES := np.outer(np.arange(5), [1, 0.1])),
+        ("Identity", np.cos(ANGLES)),
+        ("Identity", np.sin(ANGLES)),
+    ],
+)
+def test_a_rotary_embedding_that_the_exporter_worked_out_is_not_trained(use, table, load):
+    nodes = [node("MatMul", "x w", "q"), node(use, "table", "waves"), node("Mul", "q waves")]
+    model = load(made(nodes, [B, 5, 2], w=normal(2, 2), table=table), as_layers=False)
+    assert [*model.gradients()] == ["weights.w"]
+
+
 def test_mistakes_in_use(load):
     proto = made([node("Gather", "table x", "z"), node("Sin", "z")], [B, T], table=normal(3, 2))
     proto.graph.input[0].type.tensor_type.elem_type = TensorProto.INT64

@@ -125,6 +125,8 @@ class Storing:
             return False  # It scales or shifts the raw input.
         if array.size == 1:
             return is_named
+        if low < high and _is_table_of_positions(kind, array.flat[0], low, high):
+            return False
         is_mask = (low, high) == (0, 1) and ((array == 0) | (array == 1)).all()
         return not (is_mask or (kind, slot) in (("Div", 1), ("Pow", 1)))
 
@@ -150,6 +152,14 @@ class Storing:
         self._learned.update(inputs)
         inner = {item.name: self._reader.read(item) for item in value.initializer}
         return self.graph(value, inputs, outer | inner)
+
+
+def _is_table_of_positions(kind: str, first: float, low: float, high: float) -> bool:
+    """Angles, or their sines and cosines, as in a rotary embedding. Position 0 gives them away."""
+    if kind in ("Sin", "Cos"):
+        return first == 0
+    # An embedding's row for padding is 0 too. And sin(1) is 0.84.
+    return first in ((1,) if kind == "Gather" else (0, 1)) and low >= -1 and 0.8 < high <= 1
 
 
 def _reached_slots(node: Any) -> Sequence[int]:

@@ -17,6 +17,7 @@ from lamella.formats.onnx.reader.tensors import MIXES_SAMPLES
 from lamella.formats.refusals import needs_fixed_lengths
 from lamella.nn.interface import SampleShape
 from lamella.onnx.folding import Budget
+from lamella.onnx.following import keeps_samples_apart
 from lamella.onnx.program import Program
 
 #: What free lengths are tried at, in turn. Strides and windows must divide one of them.
@@ -31,7 +32,8 @@ Lengths = Mapping[Hashable, int]
 class _Trial(NamedTuple):
     #: Those of the graph's own outputs.
     shapes: list[Shape]
-    is_cheap: bool
+    #: That of running it, as a share of what loading may usually take.
+    cost: float
 
 
 class Trials:
@@ -40,8 +42,8 @@ class Trials:
         #: It learns its batch size and the batch axes of its outputs.
         self.program = program
         self._lengths, first, larger = self._search()
-        #: The shapes of samples that it takes, and whether running it on two of them is quick.
-        self.examples, self.is_cheap = self._samples(self._lengths), first.is_cheap
+        #: The shapes of samples that it takes, and the cost of running it on two of them.
+        self.examples, self.cost = self._samples(self._lengths), first.cost
         pairs = zip(program.graph.outputs, first.shapes, larger.shapes, strict=True)
         axes = tuple(self._batch_axis(*item) for item in pairs)
         self.program = replace(program, batching=self.program.batching._replace(output_axes=axes))
@@ -52,9 +54,16 @@ class Trials:
     def _samples(self, lengths: Mapping[Hashable, Any]) -> list[Shape]:
         return [tuple(lengths.get(n, n) for n in item.sample) for item in self._inputs.values()]
 
-    def _trial(self, lengths: Lengths, batch: int = 2) -> _Trial:
+    def _specs(self, lengths: Lengths, batch: int) -> list[Spec]:
         pairs = zip(self._samples(lengths), self._inputs.values(), strict=True)
-        specs = [Spec((batch, *sample), dtype_of(item.code)) for sample, item in pairs]
+        return [Spec((batch, *sample), dtype_of(item.code)) for sample, item in pairs]
+
+    def keeps_samples_apart(self) -> bool:
+        specs = self._specs(self._lengths, self.program.batching.size or 2)
+        return keeps_samples_apart(self.program, specs, Budget(self._stored_numbers))
+
+    def _trial(self, lengths: Lengths, batch: int = 2) -> _Trial:
+        specs = self._specs(lengths, batch)
         builder = self.program.builder(self.program.stored_in, Budget(self._stored_numbers))
         try:
             outputs = self.program.own_outputs(builder, specs)
@@ -68,9 +77,8 @@ class Trials:
         limits.check_count("elements in a value", max([0, *sizes]) // count, limits.MAX_ELEMENTS)
         elements = sum(sizes) + count * sum(math.prod(spec.shape[1:]) for spec in specs)
         weights = sum(spec.size for spec in self.program.weights.values())
-        quick = sum(builder.work.values()) <= _MOST_WORK + _WORK_PER_WEIGHT * weights
-        is_cheap = quick and elements <= _MOST_ELEMENTS + weights
-        return _Trial([y.shape for y in outputs], is_cheap)
+        work = sum(builder.work.values()) / (_MOST_WORK + _WORK_PER_WEIGHT * weights)
+        return _Trial([y.shape for y in outputs], max(work, elements / (_MOST_ELEMENTS + weights)))
 
     def _search(self) -> tuple[Lengths, _Trial, _Trial]:
         """Lengths that the graph takes, with trials of two samples and of three."""

@@ -7,18 +7,18 @@ from typing import Any
 import numpy as np
 
 from lamella import nn
-from lamella.autograd.tape import no_grad
 from lamella.autograd.variable import Variable
 from lamella.core.array import Array, Spec
-from lamella.core.dtypes import FLOAT32, FLOAT64, Buffer, DType
-from lamella.core.errors import FormatError, LamellaError
+from lamella.core.dtypes import FLOAT32, FLOAT64, DType
+from lamella.core.errors import FormatError
 from lamella.formats.importing import UNREADABLE, Builder
 from lamella.formats.onnx.reader.arrays import dtype_of
 from lamella.formats.onnx.reader.file import File
 from lamella.formats.onnx.reader.inputs import Inputs, declared
+from lamella.formats.onnx.reader.mixing import check_samples_stay_apart
 from lamella.formats.onnx.reader.sizes import fixed
 from lamella.formats.onnx.reader.storing import Storing
-from lamella.formats.onnx.reader.tensors import MIXES_SAMPLES, size_of
+from lamella.formats.onnx.reader.tensors import size_of
 from lamella.formats.onnx.reader.trials import Trials
 from lamella.formats.refusals import Refusals
 from lamella.nn.interface import INPUT_DTYPES
@@ -59,8 +59,7 @@ def as_one_graph(file: File, input_shape: Any) -> nn.Model:
         for name, own, shape, example in layer.inputs
     }
     ends = [result := layer.connect(*starts.values())]
-    if trials.is_cheap and file.batch_axis is not None:
-        _check_samples_stay_apart(layer, trials.program.batching.size or 2)
+    check_samples_stay_apart(layer, trials)
     if len(activations) > 1:
         ends = [nn.OnnxOutput(slot).connect(result) for slot in range(len(activations))]
     ends = [last.connect(y) if last else y for y, last in zip(ends, activations, strict=True)]
@@ -117,26 +116,3 @@ def _activation(node: Node, ndim: int, batch: int | None, opset: int) -> nn.Laye
     if axis == batch or (is_old and axis < ndim - 1):
         return None
     return nn.Softmax(axis + (batch is None or batch > axis))
-
-
-def _check_samples_stay_apart(layer: nn.OnnxGraph, count: int) -> None:
-    """A random sample must give the same at another place of a batch, among other samples."""
-    rng, rows = np.random.default_rng(0), []
-    for _, dtype, _, example in layer.inputs if count > 1 else ():
-        numbers = rng.random((count + 1, *example)) + 0.5
-        rows.append(numbers.astype(dtype))  # Integers are 0 or 1, which any table has rows for.
-
-    def results(start: int) -> list[Buffer]:
-        found = layer(*(Variable(x[start : start + count], dtype=x.dtype) for x in rows))
-        return [y.numpy().astype(FLOAT64) for y in (found if layer.outputs[1:] else [found])]
-
-    try:
-        with no_grad(), np.errstate(all="ignore"):
-            pairs = list(zip(results(0), results(1), strict=True)) if rows else []
-    except LamellaError:  # It takes no such input.
-        return
-    for first, second in pairs:
-        finite = np.isfinite(first[1:]) & np.isfinite(second[:-1])
-        a, b = first[1:][finite], second[:-1][finite]
-        if not np.allclose(a, b, 1e-3, 1e-3 * abs(a).max(initial=1e-3)):
-            raise FormatError(MIXES_SAMPLES)

@@ -5,11 +5,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+import numpy as np
+
 from lamella import aten
 from lamella.core.array import Spec
-from lamella.core.dtypes import Shape
+from lamella.core.dtypes import INT64, Buffer, Shape
 from lamella.onnx.folding import Budget
 from lamella.onnx.program import Program
+from lamella.onnx.values import Value
 
 # An op that is not named in this file must work element by element, with broadcasting.
 
@@ -37,22 +40,54 @@ class _Place(NamedTuple):
     step: int
 
 
-def keeps_samples_apart(program: Program, inputs: Sequence[Spec], budget: Budget) -> bool:
-    """False leaves it open: computed indices may well pick from the right sample."""
+def keeps_samples_apart(
+    program: Program, inputs: Sequence[Spec], budget: Budget, trusts_picks: bool
+) -> bool:
+    """False leaves it open. If it `trusts_picks`, a sample's indices point into that sample."""
     program = replace(program, batching=program.batching._replace(size=None))
     builder = program.builder(program.stored_in, budget)
     graph, count = builder.graph(program.own_outputs(builder, inputs)), inputs[0].shape[0]
     shapes = {ref: tensor.shape for ref, tensor in builder.tensors.items()}
     named = ((ref, x) for ref, x in builder.sources.items() if isinstance(x, str))
     places = {ref: _Place(0, 1) for ref, name in named if name in program.graph.inputs}
+    learned = {
+        ref for ref, x in builder.sources.items() if isinstance(x, str) and x in program.weights
+    }
+    varying = {*places, *learned}
     for node in graph.nodes:
+        if not varying.isdisjoint(node.reads):
+            varying.update(filter(None, node.outputs))
         reads = [(n, ref) for n, arg in enumerate(node.args) for ref in _refs(arg) if ref in places]
-        found = {_moved(node, n, ref, places[ref], shapes, count) for n, ref in reads}
+        operands = [(n, ref, places[ref]) for n, ref in reads]
+        if pick := _pick_of_samples(node, places):
+            if pick in places and trusts_picks:
+                del operands[0]
+            elif pick not in varying:  # As in `x[arange(len(x)), last]`.
+                indices = builder.computed(Value(builder, shapes[pick], INT64, ref=pick))
+                if place := _place_in(indices // places[node.args[0]].step % count, count):
+                    operands[0] = 1, pick, place
+        found = {_moved(node, *operand, shapes, count) for operand in operands}
         if None in found or len(found) > 1:
             return False
         places |= {ref: place for ref in node.outputs for place in found if ref and place}
     ends = zip(graph.outputs, program.batching.output_axes, strict=True)
     return all(places[ref] == (axis, 1) for ref, axis in ends if ref in places)
+
+
+def _pick_of_samples(node: aten.Node, places: Mapping[aten.Ref, _Place]) -> aten.Ref | None:
+    """The indices with which a call picks along the batch axis, if it does."""
+    if node.name != "index" or node.args[0] not in places:
+        return None
+    picks: dict[int, aten.Ref | None] = dict(enumerate(node.args[1]))
+    return picks.get(places[node.args[0]].axis)
+
+
+def _place_in(samples: Buffer, count: int) -> _Place | None:
+    """That of an array whose elements come from these samples."""
+    for axis, extent in enumerate(samples.shape):
+        if extent == count and (np.moveaxis(samples, axis, -1) == np.arange(count)).all():
+            return _Place(axis, 1)
+    return None
 
 
 def _refs(arg: object) -> set[aten.Ref]:

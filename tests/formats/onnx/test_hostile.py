@@ -97,6 +97,9 @@ CASES = {
     "elements in a value": made(
         [node("Sin", "x", "z"), node("Expand", "z n")], SHAPE, n=[2**30, 1, 1, 1]
     ),
+    "1,099,511,627,776 elements": made(
+        [node("Sin", "x", "z"), node("Tile", "z n")], [2**12, 1], n=[1, 2**28]
+    ),
     "9 axes": made([node("Sin", "x", "z"), node("Unsqueeze", "z n")], SHAPE, n=[*range(1, 7)]),
     "pieces to be unrolled": made(
         [node("SplitToSequence", "x", "s", axis=1), node("ConcatFromSequence", "s", axis=1)],

@@ -11,9 +11,15 @@ from lamella.formats.onnx.reader import trials
 ARRAYS = {"zero": [0], "one": [1], "first": 0, "last": -1, "back": [-1], "far": [-99]}
 ARRAYS |= {"rows": [-1, 4], "whole": [-1, 3, 4], "crossed": [3, -1, 4]}
 ARRAYS |= {"shift": [1, 0, 0, -1, 0, 0], "sides": [0, 1, 1, 0, 1, 1], "gain": normal(4)}
+ARRAYS |= {"step": 1, "three": 3}
 ARRAYS |= {"w": normal(4, 4), "kernel": normal(3, 3, 1), "cell": normal(1, 4, 4)}
 TURN, BACK = (node("Transpose", x, y, perm=[1, 0, 2]) for x, y in (("x", "t"), ("u", "y")))
 PLACES = node("ArgMax", "x", "ids", axis=1, keepdims=0)
+NUMBERS = [
+    node("Shape", "x", "shape"),
+    node("Gather", "shape first", "count"),
+    node("Range", "first count step", "numbers"),
+]
 
 #: Each has the input (batch, 3, 4).
 MIXING = {
@@ -22,6 +28,11 @@ MIXING = {
     "norm": [node("LpNormalization", "x", axis=0)],
     "running sum": [node("CumSum", "x first")],
     "reversal": [node("Slice", "x back far zero back")],
+    "picks from the next sample": [
+        *NUMBERS,
+        node("Sub", "numbers one", "at"),
+        node("Gather", "x at"),
+    ],
     "shift": [node("Pad", "x shift")],
     "time first": [node("RNN", "x cell cell", "y", hidden_size=4)],
     "attention": [
@@ -49,6 +60,21 @@ APART = {
         node("MatMul", "p x", "z"),
         node("LayerNormalization", "z gain"),
     ],
+    "picks from each sample": [
+        PLACES,
+        node("Unsqueeze", "ids back", "at"),
+        node("GatherND", "x at", batch_dims=1),
+    ],
+    "picks by the samples' numbers": [*NUMBERS, node("Gather", "x numbers")],
+    "picks from all rows": [
+        *NUMBERS,
+        PLACES,
+        node("Reshape", "x rows", "flat"),
+        node("Unsqueeze", "numbers one", "column"),
+        node("Mul", "column three", "starts"),
+        node("Add", "starts ids", "at"),
+        node("Gather", "flat at"),
+    ],
     "embedding": [PLACES, node("Gather", "w ids")],
     "padding": [node("Pad", "x sides", "p", mode="edge"), node("ReduceMax", "p one")],
     "recurrent": [
@@ -59,7 +85,6 @@ APART = {
         BACK,
     ],
 }
-PICKS = [PLACES, node("Unsqueeze", "ids back", "at"), node("GatherND", "x at", batch_dims=1)]
 
 
 @pytest.fixture
@@ -99,11 +124,15 @@ def test_samples_that_stay_apart_need_no_run(name, batch, load, monkeypatch):
     assert len(load(with_work(APART[name]), (batch, 3, 4)).predict(normal(2, 3, 4))) == 2
 
 
-def test_picks_from_the_whole_batch_are_tried(load, monkeypatch):
+def test_indices_into_other_samples_are_tried_while_that_is_affordable(load, monkeypatch):
     monkeypatch.setattr(trials, "_MOST_ELEMENTS", 30)
-    assert len(load(PICKS).predict(normal(2, 3, 4))) == 2
-    make_costly(monkeypatch)
-    assert len(load(with_work(PICKS), (1, 3, 4)).predict(normal(2, 3, 4))) == 2
+    nodes = [
+        node("ArgMax", "x", "ids", axis=1),
+        node("Mod", "ids one", "at"),
+        node("Gather", "x at"),
+    ]
+    with pytest.raises(FormatError, match="it works across the batch"):
+        load(nodes)
 
 
 @pytest.mark.parametrize("kind", ["ReduceMax", "ReduceMin", "ReduceMean"])

@@ -21,9 +21,12 @@ _IN_DOUBT = (
 
 def check_samples_stay_apart(layer: nn.OnnxGraph, trials: Trials) -> None:
     size, axis, _ = trials.program.batching
-    if axis is None or size == 1 or (trials.cost > 1 and trials.keeps_samples_apart()):
+    if axis is None or size == 1:
         return
-    if trials.cost > _MOST_COST:
+    too_costly = trials.cost > _MOST_COST
+    if trials.cost > 1 and trials.keeps_samples_apart(trusts_picks=too_costly):
+        return
+    if too_costly:
         raise FormatError(_IN_DOUBT)
     _try_random_samples(layer, size or 2)
 

@@ -58,9 +58,9 @@ class Trials:
         pairs = zip(self._samples(lengths), self._inputs.values(), strict=True)
         return [Spec((batch, *sample), dtype_of(item.code)) for sample, item in pairs]
 
-    def keeps_samples_apart(self) -> bool:
+    def keeps_samples_apart(self, trusts_picks: bool) -> bool:
         specs = self._specs(self._lengths, self.program.batching.size or 2)
-        return keeps_samples_apart(self.program, specs, Budget(self._stored_numbers))
+        return keeps_samples_apart(self.program, specs, Budget(self._stored_numbers), trusts_picks)
 
     def _trial(self, lengths: Lengths, batch: int = 2) -> _Trial:
         specs = self._specs(lengths, batch)
@@ -74,7 +74,8 @@ class Trials:
                 raise FormatError(f"its output {name!r} is constant")
         sizes = [math.prod(builder.tensors[ref].shape) for ref in builder.makers]
         count = max(batch, self.program.batching.size or 0)
-        limits.check_count("elements in a value", max([0, *sizes]) // count, limits.MAX_ELEMENTS)
+        runs = -(-batch // (self.program.batching.size or 1))  # One sample takes a whole run.
+        limits.check_count("elements in a value", max([0, *sizes]) // runs, limits.MAX_ELEMENTS)
         elements = sum(sizes) + count * sum(math.prod(spec.shape[1:]) for spec in specs)
         weights = sum(spec.size for spec in self.program.weights.values())
         work = sum(builder.work.values()) / (_MOST_WORK + _WORK_PER_WEIGHT * weights)

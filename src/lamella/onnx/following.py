@@ -136,7 +136,7 @@ def _new_axis(
         case "permute":
             return int(args[1].index(axis))
         case "index":
-            first = args[1].count(None)
+            first: int = args[1].count(None)
             end = first + max(len(shapes[pick]) for pick in args[1][first:])
             if slot:
                 return end - 1 - later
@@ -147,7 +147,7 @@ def _new_axis(
             pairs = zip(terms.split(","), args[1], strict=True)
             labels = {_labels(term, own)[axis] for term, x in pairs if x == ref}
             ends = _labels(result, ndim)
-            return ends.index(*labels) if len(labels) == 1 and labels <= {*ends} else None
+            return ends.index(labels.pop()) if len(labels) == 1 and labels <= {*ends} else None
         case "matmul" if later == slot:
             return None
         case "linear" if slot or not later:

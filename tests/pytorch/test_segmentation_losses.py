@@ -84,7 +84,7 @@ def test_a_single_logit_is_weighed_as_two_classes_are():
     "options",
     [
         {},
-        {"smooth": 1e-5, "background": False},
+        {"smooth": 1, "background": False},
         {"batch": True, "background": False},
         {"class_weights": CLASS_WEIGHTS},
         {"class_weights": CLASS_WEIGHTS, "background": False, "label_smoothing": 0.1},
@@ -98,8 +98,8 @@ def test_dice_cross_entropy_as_in_monai(space, options, isa):
         include_background=options.get("background", True),
         to_onehot_y=True,
         softmax=True,
-        smooth_nr=options.get("smooth", 1),
-        smooth_dr=options.get("smooth", 1),
+        smooth_nr=options.get("smooth", 1e-5),
+        smooth_dr=options.get("smooth", 1e-5),
         batch=options.get("batch", False),
         weight=double(options.get("class_weights")),
         label_smoothing=options.get("label_smoothing", 0),
@@ -109,6 +109,13 @@ def test_dice_cross_entropy_as_in_monai(space, options, isa):
         lambda x: theirs(x, torch.tensor(y)[:, None]),
         x,
     )
+
+
+def test_the_loss_by_its_name_has_the_defaults_of_monai():
+    theirs = pytest.importorskip("monai.losses").DiceCELoss(to_onehot_y=True, softmax=True)
+    x, y = labelled((5, 7))
+    ours = lm.Objective("dice_cross_entropy")
+    compare(lambda x: ours(x, y), lambda x: theirs(x, torch.tensor(y)[:, None]), x)
 
 
 def test_the_logarithm_of_dice_for_the_classes_that_occur():
@@ -129,7 +136,7 @@ def test_the_logarithm_of_dice_for_the_classes_that_occur():
 def test_one_channel_as_in_monai():
     monai = pytest.importorskip("monai.losses")
     x, y = normal(3, 1, 6, 7), (normal(3, 1, 6, 7, seed=1) > 0).astype(float)
-    theirs = monai.DiceCELoss(sigmoid=True, smooth_nr=1, smooth_dr=1)
+    theirs = monai.DiceCELoss(sigmoid=True)
     compare(lambda x: ops.dice_cross_entropy(x, y), lambda x: theirs(x, double(y)), x)
 
 
@@ -151,7 +158,9 @@ def test_ignored_and_weighted_cells(weighted, isa):
 
     junk = np.where((y == 255)[:, None], np.nan, 0)
     compare(
-        lambda x: ops.dice_cross_entropy(x + junk.astype(x.dtype), y, ignore=255, weights=each),
+        lambda x: ops.dice_cross_entropy(
+            x + junk.astype(x.dtype), y, ignore=255, weights=each, smooth=1
+        ),
         theirs,
         x,
     )

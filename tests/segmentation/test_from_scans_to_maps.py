@@ -5,6 +5,7 @@ import shutil
 from contextlib import chdir
 from pathlib import Path
 
+import datafiles
 import nibabel
 import numpy as np
 import pytest
@@ -14,6 +15,8 @@ from scipy import ndimage
 from segmentation.scans_to_label import LARGE, SMALL, scan, write
 
 import lamella as lm
+from lamella.cli import segmenting
+from lamella.cli.config import Config, DataSection
 from lamella.segmentation import label_maps
 
 CONFIG = """
@@ -142,6 +145,8 @@ def test_no_input_and_no_true_map_is_replaced(folder):
         ("predict runs/net new", "name a folder with -o"),
         ("predict runs/net new -o maps --cut x", "--cut is not for"),
         ("predict runs/net new -o new/maps", "taken for images"),
+        ("predict runs/net 'new/**/*.nii.gz' -o new/maps", "taken for images"),
+        ("train images --label labels --fold 1", "--fold is for rows"),
         ("predict runs/net new -o maps.csv", "name a folder"),
         ("evaluate runs/net new", "--label"),
         ("train images --label truth", "s0"),
@@ -157,6 +162,22 @@ def test_mistakes(folder, line, words):
 
 def test_a_pattern_without_quotes(folder):
     assert "in quotes" in run("train new/s10.nii.gz new/s11.nii.gz --label truth", status=2)
+
+
+@pytest.mark.parametrize(
+    ("suffix", "shuffled", "wanted"),
+    [("npy", False, True), ("npy", True, False), ("h5", True, True)],
+)
+def test_volumes_of_one_size_are_not_taken_for_rows(tmp_path, suffix, shuffled, wanted):
+    """Shuffled slices stand for unrelated images, which only .npy files can label as rows."""
+    labels = (np.square(np.indices((24, 20, 20)) - 10).sum(0) < 81).astype("uint8")
+    labels = np.random.default_rng(0).permutation(labels) if shuffled else labels
+    for folder, values in (("images", labels + 0.5), ("labels", labels)):
+        (tmp_path / folder).mkdir()
+        for path in (tmp_path / folder / f"{case}.{suffix}" for case in "ab"):
+            np.save(path, values) if suffix == "npy" else datafiles.hdf5(path, {"data": values})
+    data = DataSection(path=f"{tmp_path}/images/*.{suffix}", label=f"{tmp_path}/labels/*.{suffix}")
+    assert segmenting.is_wanted(Config(data=data)) == wanted
 
 
 def test_other_channels_are_refused(tmp_path, monkeypatch):

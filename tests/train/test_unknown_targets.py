@@ -118,7 +118,9 @@ def test_second_derivatives():
     assert lm.gradcheck(loss, normal(2, 3, 2, 3).astype(float), order=2)
 
 
-def test_nothing_known_is_no_loss():
+def test_nothing_known_is_no_loss(caplog):
+    assert trainer(CASES["both"][0]).evaluate(X[-1:], LABELS[-1:])["loss"] == 0
+    assert "means nothing" in caplog.text
     assert trainer(CASES["both"][0]).step(X[-1:], LABELS[-1:]) == 0
     assert float(ops.dice_cross_entropy(np.zeros((0, 3, 4)), np.zeros((0, 4), int))) == 0
 
@@ -134,6 +136,10 @@ def test_nothing_known_is_no_loss():
         (lambda: trainer("mse").step(X, FIELDS, weights=AREAS[:, :5]), r"per cell, shape \(7, 6"),
         (lambda: trainer("mse").step(X, FIELDS, mask=LAND[:, :5]), "each cell of the targets"),
         (lambda: trainer("mse").fit(X, FIELDS + np.inf), "is inf"),
+        (lambda: trainer("mse").fit(X, FIELDS * np.nan), "in the training data, as all are NaN"),
+        (lambda: trainer("mse").fit(X, FIELDS, validation=(X, FIELDS * np.nan)), "in the valid"),
+        (lambda: trainer("dice_cross_entropy").evaluate(X, LABELS * np.nan), "all are NaN"),
+        (lambda: trainer("mse", nn.GlobalAvgPool()).fit(X, FIELDS[..., 0, 0]), "is nan in sample"),
     ],
 )
 def test_mistakes(mistake, words):

@@ -14,6 +14,7 @@ from lamella.core import checks
 from lamella.core.errors import ArgumentError
 from lamella.core.notices import printable, show
 from lamella.data.scans import Scans, are_scans, load_scans
+from lamella.data.scans.loading import are_labelled_volumes
 from lamella.parallel import world
 from lamella.primitives.loss import REGRESSIONS
 from lamella.segmentation import training
@@ -47,7 +48,13 @@ def is_wanted(config: Config) -> bool:
     if not data.path or not data.label or isinstance(data.label, dict):
         return False
     name = loss.get("type") if isinstance(loss, dict) else loss
-    return name not in REGRESSIONS and are_scans(data.path, data.label)
+    if name in REGRESSIONS:
+        return False
+    # A net that is given may be one for slices.
+    chosen = config.model.file is None and not config.model.layers
+    return are_scans(data.path, data.label) or (
+        chosen and are_labelled_volumes(data.path, data.label)
+    )
 
 
 def name_of(data: DataSection) -> str:

@@ -152,6 +152,8 @@ def train(
         running.run(job, folder, restart, config_file)
         return
     if segmenting.is_wanted(config):
+        if only_fold is not None:
+            raise ArgumentError("--fold is for rows of samples, and not for scans with label maps")
         if ignore is not None:
             config.segmentation = (config.segmentation or {}) | {"ignore": ignore}
         folder = out or _default_folder(config_file, config, segmenting.name_of)

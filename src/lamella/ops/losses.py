@@ -34,6 +34,8 @@ _PASSING_OPS = (
 )
 _FLAGS = InRange(0, 1, True, "a mask holds 1 or True for a real step and 0 or False for padding")
 _OF_CLASSES = ("ignore", "class_weights")
+# As in MONAI and nnU-Net.
+_SMOOTH_WITH_CROSS_ENTROPY = 1e-5
 _OF_DICE = ("smooth", "batch", "logarithmic", *_OF_CLASSES)
 _OPTIONS = {
     kinds.CROSS_ENTROPY: ("label_smoothing", *_OF_CLASSES),
@@ -168,7 +170,7 @@ def dice_cross_entropy(
     *,
     weights: Any = None,
     mask: Any = None,
-    smooth: float = 1,
+    smooth: float = _SMOOTH_WITH_CROSS_ENTROPY,
     background: bool = True,
     batch: bool = False,
     logarithmic: bool = False,
@@ -284,6 +286,8 @@ def checked_formula(name: Any, **options: Any) -> Formula:
         if option not in _OPTIONS[name]:
             known = ", ".join(map(repr, _OPTIONS[name]))
             raise ArgumentError(f"the loss {name!r} has no option {option!r}; it takes {known}")
+    if name == kinds.DICE_CROSS_ENTROPY:
+        options.setdefault("smooth", _SMOOTH_WITH_CROSS_ENTROPY)
     formula = Formula(name, **{key: checked_option(key, value) for key, value in options.items()})
     if name in kinds.REGRESSIONS and not (formula.ignore is None or math.isnan(formula.ignore)):
         raise ArgumentError(

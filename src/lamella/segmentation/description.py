@@ -36,7 +36,7 @@ def in_words(plan: Plan) -> list[str]:
         f"Patches: {product(patch)}, {plan.batch_size} in a batch, "
         f"{plan.foreground:.0%} of them on a structure.",
         f"Augmentation: {', '.join(made) or 'none'}.",
-        f"Schedule: {plan.epochs} epochs of {plan.steps} updates.",
+        f"Schedule: {plan.epochs} epoch{'s' * (plan.epochs != 1)} of {plan.steps} updates.",
     ]
 
 

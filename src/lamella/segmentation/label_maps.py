@@ -201,12 +201,13 @@ def _paths(scans: Scans, target: Path) -> list[Path]:
 
 
 def _check_outside(target: Path, sources: Sequence[Any]) -> None:
-    """A folder is searched to any depth, so the next call would take the maps for images."""
-    for folder in filter(Path.is_dir, map(as_path, sources)):
+    """A folder, like `**`, is searched to any depth, so the next call would find the maps."""
+    tops = (Path(str(as_path(source)).partition("**")[0]) for source in sources)
+    for folder in filter(Path.is_dir, tops):
         if any(same_file(parent, folder) for parent in target.resolve().parents):
             raise ArgumentError(
                 f"{target} lies in {folder}, where label maps would be taken for images; name "
-                "another folder, or the images by a pattern"
+                "another folder, or the images by a pattern that leaves it out"
             )
 
 

@@ -31,7 +31,13 @@ from lamella.train.trainer import Trainer
 
 #: As a config has it. Without the logarithm, a faint small structure that the net has once given up
 #: has almost no gradient, and may never be learnt.
-LOSS = {"type": "dice_cross_entropy", "batch": True, "background": False, "logarithmic": True}
+LOSS = {
+    "type": "dice_cross_entropy",
+    "smooth": 1,
+    "batch": True,
+    "background": False,
+    "logarithmic": True,
+}
 
 _VALIDATION, _MOST_VALIDATED = 0.2, {3: 20, 2: 200}
 # With fewer scans than this, none is held out unless that is asked for.

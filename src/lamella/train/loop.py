@@ -272,12 +272,16 @@ class FitLoop:
     def _measure(self) -> None:
         """Sets the run's figures to those of the epoch's steps and of its validation."""
         run = self.run
+        if first := run.epoch == 1 and run.stopped is None:
+            self._metrics.check_counted("the training data")
         results, run.baselines = self._metrics.results_and_baselines()
         run.figures = dict(sorted(results.items(), key=lambda item: item[0] in run.baselines))
         if self._validation is None:
             return
         while (metrics := self._validate_unless_signalled(self._validation)) is None:
             self._save()
+        if first:
+            metrics.check_counted("the validation data")
         results, baselines = map(_of_validation, metrics.results_and_baselines())
         run.figures, run.baselines = run.figures | results, run.baselines | baselines
 

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
+from lamella.core.errors import ArgumentError
+from lamella.core.notices import log_notice
 from lamella.nn import Sigmoid, Softmax
 from lamella.nn.interface import last_layer
 from lamella.train.history import Record
@@ -44,6 +46,18 @@ class RunningMetrics:
     def loss(self) -> float:
         pairs = zip(self.stepper.objectives, self._losses(), strict=True)
         return sum(objective.loss_weight * loss for objective, loss in pairs)
+
+    def check_counted(self, data: str) -> None:
+        """After a whole pass. With no known target the loss is 0, which would pass for perfect."""
+        counted = {slot for slot, count in zip(self._owners, self._counts, strict=True) if count}
+        for slot, objective in enumerate(self.stepper.objectives):
+            if slot in counted:
+                continue
+            text = f"no target of {self._names[slot]!r} counts in {data}, as all are"
+            if objective.loss_options.get("ignore") is None:
+                raise ArgumentError(f"{text} NaN or masked; check how the targets are made")
+            if self.stepper.comm.leads:
+                log_notice(f"{text} ignored, NaN or masked, so its loss of 0 means nothing")
 
     def results(self) -> Record:
         return self.results_and_baselines()[0]

@@ -272,6 +272,7 @@ class Trainer:
                 for batch in batches:
                     running.evaluate(batch)
             part.stepper.gather(everywhere=False)
+        running.check_counted("this data")
         return running.results()
 
     def _by_fold(self, source: Source) -> Iterator[Source]:

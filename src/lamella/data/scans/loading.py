@@ -18,12 +18,14 @@ from lamella.data.scans.finding import Found, find, first_path, is_folder
 from lamella.data.scans.pairing import Pair
 from lamella.data.scans.scan import Scan, stacked
 from lamella.data.scans.stored import FileScan, Stored
+from lamella.data.slice_order import changes_gradually
 
 #: A case's headers: one for each channel's file, and the label map's.
 Headers = tuple[list[Stored], Stored | None]
 
 # How many files are compared to see whether arrays differ in size.
 _ARRAYS_COMPARED = 32
+_VOLUMES_LOOKED_AT = 3
 
 
 def load_scans(
@@ -107,6 +109,32 @@ def are_scans(source: Any, label: Any = None, *, by_size: bool = True) -> bool:
             sides = [found, _label_files(found, label)] if label else [found]
             return all(map(_differ_in_size, sides, (False, True)))
     return False
+
+
+def are_labelled_volumes(source: Any, label: Any) -> bool:
+    """Whether arrays that `are_scans` leaves for rows have a file with a label map for each.
+
+    Rows of images with their masks have the same shapes, but a volume's slices change gradually.
+    """
+    with suppress(LamellaError):
+        if len(found := find(source)) < 2 or len(maps := find(label)) < 2:
+            return False
+        image = tuple(files.read(found[0].path, found[0].part, False).array.shape)
+        cells = tuple(files.read(maps[0].path, maps[0].part, True).array.shape)
+        if len(cells) < 2 or not Counter(cells) <= Counter(image):
+            return False
+        if image[0] != cells[0] or maps[0].path.suffix != ".npy":  # Those cannot be rows.
+            return True
+        if len(cells) == 3 and image == cells:
+            return any(map(_is_volume_of_labels, maps[:_VOLUMES_LOOKED_AT]))
+    return False
+
+
+def _is_volume_of_labels(one: Found) -> bool:
+    voxels = FileScan(files.read(one.path, one.part, True), 3).read()[0]
+    # Most slices may be empty, so only those with a structure are compared.
+    voxels = voxels[(voxels != voxels[0, 0, 0]).any(axis=(1, 2))]
+    return not (voxels % 1 > 0).any() and changes_gradually(voxels, 0, len(voxels))
 
 
 def _is_picture(one: Found) -> bool:

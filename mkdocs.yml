@@ -40,7 +40,7 @@ plugins:
 
 nav:
   - Home: index.md
-  - Starting: [install.md, pytorch.md, tutorial.md, tagger-tutorial.md, python-tutorial.md, command-line.md, CHANGELOG.md]
+  - Starting: [install.md, pytorch.md, tutorial.md, tagger-tutorial.md, scans-tutorial.md, python-tutorial.md, command-line.md, CHANGELOG.md]
   - Building a net:
       - layers.md
       - graphs.md

@@ -31,6 +31,7 @@ ELSEWHERE = {
     "docs/loaders.md": "pytorch/test_doc_examples.py",
     "docs/pytorch.md": "pytorch/test_backend_choices.py",
     "docs/from-torch.md": "pytorch/test_doc_examples.py",
+    "docs/scans-tutorial.md": "segmentation/test_scans_tutorial.py",
     "docs/tagger-tutorial.md": "cli/test_tagger_tutorial.py",
     "docs/tutorial.md": "cli/test_tutorial.py",
 }

@@ -21,8 +21,8 @@ class _Table(AxisMap):
     weights: bytes
 
     def taps(self) -> Taps:
-        cells = (np.frombuffer(part, INT64) for part in (self.targets, self.sources))
-        return Taps(*cells, np.frombuffer(self.weights, FLOAT64))
+        targets, sources = (np.frombuffer(part, INT64) for part in (self.targets, self.sources))
+        return Taps(targets, sources, np.frombuffer(self.weights, FLOAT64))
 
 
 def sources_read(rule: AxisMap, targets: Cells) -> Buffer:
@@ -35,8 +35,8 @@ def map_between(rule: AxisMap, sources: Cells, targets: Cells) -> AxisMap:
     taps = _taps_into(rule, targets)
     is_run = isinstance(sources, range)
     own = taps.sources - sources[0] if is_run else np.searchsorted(sources, taps.sources)
-    cells = (part.astype(INT64).tobytes() for part in (taps.targets - targets[0], own))
-    return _Table(len(sources), len(targets), *cells, taps.weights.astype(FLOAT64).tobytes())
+    into, out_of = (part.astype(INT64).tobytes() for part in (taps.targets - targets[0], own))
+    return _Table(len(sources), len(targets), into, out_of, taps.weights.astype(FLOAT64).tobytes())
 
 
 def _taps_into(rule: AxisMap, targets: Cells) -> Taps:

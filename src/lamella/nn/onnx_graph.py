@@ -11,22 +11,20 @@ from lamella.core import checks
 from lamella.core.array import Array, Spec
 from lamella.core.dtypes import FLOAT64, Buffer, DType, Shape
 from lamella.core.errors import ArgumentError, ArgumentTypeError, ShapeError, StateError
-from lamella.nn.layer import Layer
+from lamella.nn.foreign_graph import MOST_TRIED_SHAPES, ForeignGraph
 from lamella.nn.masks import Masks
 from lamella.nn.mode import is_training
-from lamella.nn.pytorch.graph import TorchInput, TorchOutput, checked_input, checked_shape
+from lamella.nn.pytorch.graph import TorchOutput
 from lamella.nn.random_weights import note_as_chosen
-from lamella.nn.symbol import InputType, SampleShape, Symbol, fits
+from lamella.nn.symbol import SampleShape, fits
 
 if TYPE_CHECKING:
     from lamella.onnx.program import Program, Translation
 
 _KEPT_TRANSLATIONS = 16
-# A file may call one layer on any number of shapes, and each trial takes time.
-_MOST_TRIED_SHAPES = 8
 
 
-class OnnxGraph(Layer):
+class OnnxGraph(ForeignGraph):
     """The nodes of an ONNX file that ordinary layers cannot express, and its `weights` by name.
 
     `lm.load` makes it, and docs/reference/model-file.md describes its settings. With several
@@ -57,8 +55,7 @@ class OnnxGraph(Layer):
     ) -> None:
         super().__init__(name=name)
         self.graph, self.opset = tuple(graph), checks.integer("opset", opset, 1)
-        self.inputs: tuple[Any, ...] = tuple(tuple(checked_input(item)) for item in inputs)
-        self.outputs = tuple(map(checked_shape, outputs))
+        self._declare(inputs, outputs)
         self.weights, self.constants, self.batching = (
             dict(weights),
             dict(constants),
@@ -72,7 +69,6 @@ class OnnxGraph(Layer):
         self._program = self._parsed()
         self._translations: dict[Any, Translation] = {}
         self._constants: dict[tuple[str, DType], Variable] = {}
-        self._known_shapes: dict[tuple[SampleShape, ...], tuple[SampleShape, ...]] = {}
         self.own_parameters()
 
     def _parsed(self) -> "Program":
@@ -93,10 +89,6 @@ class OnnxGraph(Layer):
         specs = {name: Spec(x.shape, dtype) for name, x in self.weights.items()}
         batching = Batching(size, input_axis, tuple(output_axes))
         return Program(graph, self.opset, specs, self.constants, dtype, batching)
-
-    @property
-    def _inputs(self) -> list[TorchInput]:
-        return [TorchInput(*item) for item in self.inputs]
 
     def build_once(self, shapes: Sequence[SampleShape]) -> None:
         if not self.built:
@@ -166,30 +158,11 @@ class OnnxGraph(Layer):
 
     # Its shapes.
 
-    def output_shape(self, *shapes: SampleShape) -> SampleShape:
-        return self._result_shapes(shapes)[0]
-
-    def result_type(self, shape: SampleShape, parents: Sequence[Symbol]) -> InputType:
-        shapes = self._result_shapes(tuple(parent.shape for parent in parents))
-        return InputType(shape, results=shapes if len(shapes) > 1 else ())
-
-    def output_kind(self, *parents: Symbol) -> None:
-        return None
-
-    def _check_samples(self, shapes: Sequence[SampleShape]) -> None:
-        if len(shapes) != len(self.inputs):
-            raise ArgumentError(f"it takes {len(self.inputs)} input(s), got {len(shapes)}")
-        for item, shape in zip(self._inputs, shapes, strict=True):
-            if not fits(shape, item.shape):
-                raise ShapeError(
-                    f"{item.name} wants samples of shape {item.shape}, got samples of shape {shape}"
-                )
-
     def _result_shapes(self, shapes: tuple[Any, ...]) -> tuple[SampleShape, ...]:
         self._check_samples(shapes)
         if any(None in shape for shape in shapes) or not any(None in y for y in self.outputs):
             return self.outputs
-        if shapes not in self._known_shapes and len(self._known_shapes) < _MOST_TRIED_SHAPES:
+        if shapes not in self._known_shapes and len(self._known_shapes) < MOST_TRIED_SHAPES:
             self._known_shapes[shapes] = self._tried(shapes)
         return self._known_shapes.get(shapes, self.outputs)
 

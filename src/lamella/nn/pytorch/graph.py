@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -20,32 +20,23 @@ from lamella.core.errors import (
     UnknownSizeError,
 )
 from lamella.core.recording import Origin
+from lamella.nn.foreign_graph import MOST_TRIED_SHAPES, ForeignGraph
 from lamella.nn.layer import Layer
 from lamella.nn.masks import Masks
 from lamella.nn.mode import is_training
 from lamella.nn.pytorch import conditions
 from lamella.nn.pytorch.module import Members, TorchModule
 from lamella.nn.random_weights import note_as_chosen
-from lamella.nn.symbol import INPUT_DTYPES, InputType, SampleShape, Symbol, fits
+from lamella.nn.symbol import InputType, SampleShape, Symbol
 
 if TYPE_CHECKING:
     from lamella.nn.pytorch.programs import Program
 
 # No size of 1 can stand for others, since it broadcasts.
 _TRIAL_BATCH = 2
-# A file may call one layer on any number of shapes, and each trial takes time.
-_MOST_TRIED_SHAPES = 8
 
 
-class TorchInput(NamedTuple):
-    name: str
-    dtype: str
-    shape: SampleShape
-    #: The shape of a sample of the example.
-    example: Shape
-
-
-class TorchGraph(TorchModule):
+class TorchGraph(ForeignGraph, TorchModule):
     """The outermost module, with the calls of PyTorch's ATen ops that its `forward` made.
 
     `lm.from_torch` makes it, and docs/reference/model-file.md describes its settings. With several
@@ -78,8 +69,7 @@ class TorchGraph(TorchModule):
         from lamella.nn.pytorch.programs import parsed  # It would slow every `import lamella`.
 
         super().__init__(kind, members, name=name)
-        self.inputs: tuple[Any, ...] = tuple(tuple(checked_input(item)) for item in inputs)
-        self.outputs = tuple(map(checked_shape, outputs))
+        self._declare(inputs, outputs)
         self.weights, self.constants = tuple(weights), tuple(constants)
         self.programs = tuple(programs)
         self.recorded_in = checks.choice("recorded_in", recorded_in, ("float32", "float64"))
@@ -96,11 +86,6 @@ class TorchGraph(TorchModule):
         if not (self.inputs and self.outputs and any(p.serves(False) for p in self._programs)):
             raise ArgumentError("a TorchGraph needs inputs, outputs and a program for inference")
         self._constants: dict[DType, list[Variable]] = {}
-        self._known_shapes: dict[tuple[SampleShape, ...], tuple[SampleShape, ...]] = {}
-
-    @property
-    def _inputs(self) -> list[TorchInput]:
-        return [TorchInput(*item) for item in self.inputs]
 
     def build_once(self, shapes: Sequence[SampleShape]) -> None:
         if not self.built:
@@ -214,25 +199,6 @@ class TorchGraph(TorchModule):
 
     # Its shapes.
 
-    def output_shape(self, *shapes: SampleShape) -> SampleShape:
-        return self._result_shapes(shapes)[0]
-
-    def result_type(self, shape: SampleShape, parents: Sequence[Symbol]) -> InputType:
-        shapes = self._result_shapes(tuple(parent.shape for parent in parents))
-        return InputType(shape, results=shapes if len(shapes) > 1 else ())
-
-    def output_kind(self, *parents: Symbol) -> None:
-        return None
-
-    def _check_samples(self, shapes: Sequence[SampleShape]) -> None:
-        if len(shapes) != len(self.inputs):
-            raise ArgumentError(f"it takes {len(self.inputs)} input(s), got {len(shapes)}")
-        for item, shape in zip(self._inputs, shapes, strict=True):
-            if not fits(shape, item.shape):
-                raise ShapeError(
-                    f"{item.name} wants samples of shape {item.shape}, got samples of shape {shape}"
-                )
-
     def _result_shapes(self, shapes: tuple[Any, ...]) -> tuple[SampleShape, ...]:
         """Where a trial would cost too much, free lengths stay free until the layer runs."""
         self._check_samples(shapes)
@@ -240,7 +206,7 @@ class TorchGraph(TorchModule):
         is_free = any(None in shape for shape in shapes)
         if declared or is_free or not any(None in shape for shape in self.outputs):
             return self.outputs
-        if shapes not in self._known_shapes and len(self._known_shapes) < _MOST_TRIED_SHAPES:
+        if shapes not in self._known_shapes and len(self._known_shapes) < MOST_TRIED_SHAPES:
             batches = _batches(_TRIAL_BATCH, shapes)
             found = self._try_out(self._program_for(batches, False), batches)
             self._known_shapes[shapes] = found or self.outputs
@@ -284,16 +250,3 @@ class TorchOutput(Layer):
 
 def _batches(count: int, samples: Sequence[Shape]) -> list[Shape]:
     return [(count, *sample) for sample in samples]
-
-
-def checked_input(item: Sequence[Any]) -> TorchInput:
-    name, dtype, shape, example = item
-    checks.choice("an input's dtype", dtype, ("float32", "float64", *INPUT_DTYPES))
-    found = TorchInput(str(name), dtype, checked_shape(shape), checks.shape(example))
-    if not fits(found.example, found.shape):
-        raise ShapeError(f"the example {example} does not have the shape {shape}")
-    return found
-
-
-def checked_shape(shape: Sequence[Any]) -> SampleShape:
-    return tuple(None if n is None else checks.integer("each extent", n, 0) for n in shape)

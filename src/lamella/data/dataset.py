@@ -82,7 +82,7 @@ class Dataset:
             if isinstance(field, Column) and key[0] != "x" and _is_small(field, key):
                 self.fields[key] = field[:]
         if weights is not None:
-            self.fields["weights", None] = _checked_weights(self.weights, len(self))
+            self.fields["weights", None] = self._checked_weights(self.weights)
         self.classes = checked_classes(classes)
         self.feature_names = column_names("x", x, "feature_names", feature_names)
         self.label_names = column_names("y", y, "label_names", label_names)
@@ -338,7 +338,7 @@ class Dataset:
         """The same samples with other weights, or with none."""
         fields = {key: field for key, field in self.fields.items() if key[0] != "weights"}
         if weights is not None:
-            fields["weights", None] = _checked_weights(weights, len(self))
+            fields["weights", None] = self._checked_weights(weights)
             if self.augmentation is not None and fields["weights", None].shape[1:]:
                 raise ArgumentError("weights for each cell must be given before `augmented`")
         result = self.with_fields(fields)
@@ -444,6 +444,18 @@ class Dataset:
         from_files = all(rows.file for rows in self.provenance)
         return edges if volumes.are_slices(self.fields, edges, from_files) else None
 
+    def _checked_weights(self, given: Any) -> Buffer:
+        weights = as_numbers(given, "weights")
+        own = weights[:, 0] if weights.shape[1:2] == (1,) else weights
+        targets = [field.shape[1:] for key, field in self.fields.items() if key[0] == "y"]
+        has_cells = not targets or not all(map(is_single, targets))
+        if weights.shape[:1] != (len(self),) or (own.ndim > 1 and not has_cells):
+            raise ShapeError(
+                f"{len(self)} samples came with weights of shape {weights.shape}; give one for "
+                f"each sample{', or for each of its cells' * has_cells}"
+            )
+        return own
+
     def _reweighted(self, weights: Any) -> "Dataset":
         """With weights that are derived from its own, so that it still counts as balanced."""
         return self.with_fields(self.fields | {("weights", None): weights})
@@ -512,16 +524,6 @@ def _several(events: Buffer, parts: int) -> Buffer:
             f"{parts} parts"
         )
     return events
-
-
-def _checked_weights(given: Any, count: int) -> Buffer:
-    weights = as_numbers(given, "weights")
-    if weights.shape[:1] != (count,):
-        raise ShapeError(
-            f"{count} samples came with weights of shape {weights.shape}; give one for each "
-            "sample, or for each of its cells"
-        )
-    return weights[:, 0] if weights.shape[1:2] == (1,) else weights
 
 
 def _is_small(field: Field, key: Key) -> bool:

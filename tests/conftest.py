@@ -1,5 +1,6 @@
 """Fixtures for every test: a fixed seed, poisoned buffers and a choice of instruction set."""
 
+import signal
 from functools import cache
 
 import numpy as np
@@ -24,6 +25,14 @@ def isa(request):
 @pytest.fixture(autouse=True)
 def fixed_seed():
     lm.seed(0)
+
+
+@pytest.fixture
+def ctrl_c():
+    """A function that presses it, also in a background job, which inherits that it is ignored."""
+    earlier = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield lambda: signal.raise_signal(signal.SIGINT)
+    signal.signal(signal.SIGINT, earlier)
 
 
 @pytest.fixture

@@ -107,6 +107,10 @@ CALLS = {
         (lambda x, y: ops.soft_cross_entropy(x, ops.softmax(y), weights=WEIGHTS), TABLE, TABLE)
     ],
     "dice": [(lambda x: ops.dice(x, MASK.astype(int)), SEQUENCE)],
+    "dice_cross_entropy": [
+        (partial(ops.dice_cross_entropy, targets=MASK.astype(int), **options), SEQUENCE)
+        for options in ({}, {"batch": True, "background": False, "logarithmic": True})
+    ],
     "binary_dice": [(lambda x: ops.binary_dice(x, normal(*SEQUENCE) > 0), SEQUENCE)],
     "last_step": [(lambda x: ops.last_step(x, mask=MASK, backward=1), SEQUENCE)],
     **{

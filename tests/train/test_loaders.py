@@ -1,8 +1,6 @@
 """Data sets with `__getitem__` and iterables of batches, which are read anew in each epoch."""
 
-import os
 import random
-import signal
 
 import numpy as np
 import pytest
@@ -325,8 +323,8 @@ def test_random_items_resume_to_the_same_bits(tmp_path, accumulate):
 
 
 @pytest.mark.parametrize("signalled", [False, True])
-def test_an_iterable_resumes_at_the_start_of_its_epoch(tmp_path, signalled):
-    action = (lambda: os.kill(os.getpid(), signal.SIGINT)) if signalled else None
+def test_an_iterable_resumes_at_the_start_of_its_epoch(tmp_path, signalled, ctrl_c):
+    action = ctrl_c if signalled else None
     with pytest.raises((CrashError, KeyboardInterrupt)):
         fitted(Stream(BATCHES), out=tmp_path, on_step=crash_at(9, action), checkpoint_steps=1)
     steps = []
@@ -351,11 +349,11 @@ def test_an_iterables_generators_go_on_from_where_they_were(tmp_path):
     assert resumed == fitted(Shuffling(), validation=Shuffling())
 
 
-def test_a_signal_in_the_validation_does_not_repeat_the_epoch(tmp_path):
+def test_a_signal_in_the_validation_does_not_repeat_the_epoch(tmp_path, ctrl_c):
     class Interrupting(Stream):
         def __iter__(self):
             if self.passes == 1:
-                os.kill(os.getpid(), signal.SIGINT)
+                ctrl_c()
             return super().__iter__()
 
     with pytest.raises(KeyboardInterrupt):

@@ -82,6 +82,14 @@ LAMELLA_INLINE Vec fma(Vec a, Vec b, Vec c) {
 
 LAMELLA_INLINE Vec fma(float a, Vec b, Vec c) { return fma(splat(a), b, c); }
 
+// For a loaded value with several uses. Tuned for Zen, GCC would load it again for each.
+LAMELLA_INLINE Vec in_register(Vec x) {
+#if defined(LAMELLA_AVX2)
+  asm("" : "+x"(x));
+#endif
+  return x;
+}
+
 // max(x, 0), which keeps NaN.
 LAMELLA_INLINE Vec relu(Vec x) {
 #if defined(LAMELLA_AVX2)

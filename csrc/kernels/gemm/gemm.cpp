@@ -36,7 +36,10 @@ LAMELLA_INLINE void multiply_tile(const Product& p, const float* a, const Index*
       asm("" : "+r"(at));
       Vec weights[Vectors];
       LAMELLA_UNROLL
-      for (int v = 0; v < Vectors; ++v) weights[v] = load(panel + v * kLanes);
+      for (int v = 0; v < Vectors; ++v) {
+        weights[v] = load(panel + v * kLanes);
+        if constexpr (Rows > 1) weights[v] = in_register(weights[v]);
+      }
       LAMELLA_UNROLL
       for (int r = 0; r < Rows; ++r) {
         LAMELLA_UNROLL

@@ -147,7 +147,7 @@ class Layout:
             block = self._blocks.get(path) or (blocks.pop() if len(blocks) == 1 else ranks)
             found[call] = own, block
             self._place(path, own, block)
-            if hasattr(layer, "graph"):
+            if hasattr(layer, "run_outputs"):  # A model. Any layer may have a `graph` of its own.
                 self._assign(layer, path, own, block)
             elif layer.lends_names:
                 self._assign_within(layer, outer, own, block)

@@ -11,7 +11,7 @@ CXX_SOURCES := $(NATIVE) benchmarks/roofline.cpp $(wildcard tests/*.cpp tests/*/
 
 ROOT_PREFIX ?= $(VENV)/root
 
-# The tests that reach native code, and need nothing but pytest and hypothesis.
+# The tests that reach native code, and need nothing but pytest, hypothesis and SciPy.
 KERNEL_TESTS := tests/backends tests/compiler/test_plan.py
 # Each of these keeps every core busy by itself.
 RANK_TESTS := tests/parallel/test_ranks.py
